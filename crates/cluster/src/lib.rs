@@ -1,0 +1,1 @@
+//! Connections, identities, discovery, watches and writes.

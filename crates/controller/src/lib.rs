@@ -1,0 +1,1 @@
+//! Keeps each Application's objects equal to its sources.

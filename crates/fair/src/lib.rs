@@ -1,0 +1,1 @@
+//! A semaphore that is fair between tenants.

@@ -1,0 +1,1 @@
+//! Which manager owns which field of an object.

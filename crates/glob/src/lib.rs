@@ -1,0 +1,1 @@
+//! Glob patterns as Argo CD's users write them.

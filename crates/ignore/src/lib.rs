@@ -1,0 +1,1 @@
+//! The fields that a comparison leaves out.

@@ -1,0 +1,1 @@
+//! Compiles AppProjects into Kubernetes RBAC.

@@ -1,0 +1,1 @@
+//! Project rules, the gate and RBAC compilation.
