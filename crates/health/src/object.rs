@@ -3,6 +3,9 @@
 use bulkhead_api::{Health, HealthState};
 use serde_json::Value;
 
+/// The message for a status that describes an earlier spec.
+pub(crate) const UNOBSERVED: &str = "Its controller has not seen the latest change yet";
+
 /// Lenient views of a JSON value.
 pub(crate) trait Lenient {
     /// The string, or `""`.
@@ -50,6 +53,21 @@ pub(crate) fn explanation(condition: &Value) -> &str {
     }
 }
 
+/// Whether `part`, a status or a condition, says that it describes an earlier spec of `object`.
+pub(crate) fn is_outdated(part: &Value, object: &Value) -> bool {
+    let observed = &part["observedGeneration"];
+    // Argo Rollouts writes it as text, and a controller that never sets it may write 0.
+    let observed = observed.as_i64().or_else(|| observed.text().parse().ok()).unwrap_or_default();
+    observed != 0 && observed < object["metadata"]["generation"].count()
+}
+
+/// The state with exactly this name.
+pub(crate) fn state_named(name: &str) -> Option<HealthState> {
+    use HealthState::{Degraded, Healthy, Missing, Progressing, Suspended, Unknown};
+    let states = [Healthy, Suspended, Progressing, Missing, Degraded, Unknown];
+    states.into_iter().find(|state| state.to_string() == name)
+}
+
 /// The annotation under `key`.
 pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
@@ -67,5 +85,5 @@ pub(crate) fn progressing(message: impl Into<String>) -> Health {
 
 /// The health of an object whose status describes an earlier spec.
 pub(crate) fn unobserved() -> Health {
-    progressing("Its controller has not seen the latest change yet")
+    progressing(UNOBSERVED)
 }
