@@ -1,0 +1,298 @@
+//! Whether to sync without being asked.
+
+use std::time::Duration;
+
+use bulkhead_api::names::annotation;
+use bulkhead_api::{
+    Application, HookType, Initiator, Operation, OperationState, Retry, SelectedResource,
+    SyncOperation,
+};
+use jiff::Timestamp;
+
+use crate::operation::{TERMINATED, Versions};
+use crate::{Desired, Fingerprint, Guard, Item, Options, State};
+
+/// Further attempts of an automatic sync whose app sets no `retry`.
+const DEFAULT_RETRIES: i64 = 5;
+/// An app heals at once this many times in a row, then once in each [`HEAL_INTERVAL`].
+const HEAL_BURST: u32 = 20;
+const HEAL_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What became of the last goal, as far as this process saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Attempt {
+    /// Only the status can tell.
+    #[default]
+    Unknown,
+    /// The cluster was brought to this goal, or found there. What differs since is drift.
+    Reached(Fingerprint),
+    /// A sync towards `goal` failed.
+    Failed {
+        /// What it aimed at.
+        goal: Fingerprint,
+        /// What else bore on the outcome.
+        circumstances: Fingerprint,
+    },
+}
+
+/// What the decision rests on.
+pub struct Situation<'a> {
+    /// The app.
+    pub app: &'a Application,
+    /// What was compared.
+    pub versions: &'a Versions,
+    /// How each object stands.
+    pub items: &'a [Item<'a>],
+    /// See [`goal`].
+    pub goal: Fingerprint,
+    /// See [`Attempt::Failed`].
+    pub circumstances: Fingerprint,
+    /// What became of the last goal.
+    pub attempt: Attempt,
+}
+
+/// What to do about an app.
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    /// Nothing.
+    Rest,
+    /// Nothing, though it differs. The text says why.
+    Refuse(String),
+    /// Bring the cluster to a new goal.
+    Sync,
+    /// Undo drift.
+    Heal,
+}
+
+/// Stands for everything that a sync aims at. A commit that changes none of it starts none.
+pub fn goal(app: &Application, desired: &Desired) -> Fingerprint {
+    let prunes = app.spec.automated().is_some_and(|automated| automated.prune);
+    let namespace =
+        app.spec.sync_policy.as_ref().and_then(|policy| policy.managed_namespace_metadata.as_ref());
+    let namespace = namespace.map(|metadata| (&metadata.labels, &metadata.annotations));
+    Fingerprint::of(&(desired.fingerprint, prunes, app.spec.sync_options(), namespace))
+}
+
+/// Whether the app syncs by itself.
+pub fn is_on(app: &Application) -> bool {
+    app.spec.automated().is_some() && app.metadata.annotation(annotation::PAUSED) != Some("true")
+}
+
+/// Whether `managedNamespaceMetadata` is otherwise than at the last sync.
+pub fn namespace_differs(app: &Application) -> bool {
+    let Some(wanted) =
+        app.spec.sync_policy.as_ref().and_then(|policy| policy.managed_namespace_metadata.as_ref())
+    else {
+        return false;
+    };
+    let result = app.status.operation_state.as_ref().and_then(|state| state.sync_result.as_ref());
+    Options::parse(app.spec.sync_options()).create_namespace()
+        && result.and_then(|result| result.managed_namespace_metadata.as_ref()) != Some(wanted)
+}
+
+fn needs_work<'a>(app: &Application, items: &'a [Item<'a>]) -> impl Iterator<Item = &'a Item<'a>> {
+    let prunes = app.spec.automated().is_some_and(|automated| automated.prune);
+    let options = Options::parse(app.spec.sync_options());
+    items.iter().filter(move |item| match item.state {
+        State::Extra => {
+            prunes
+                && item.options(options).prune() != Guard::Forbid
+                && !item.is_terminating()
+                && !item.directives().ignore_extraneous
+        }
+        _ => item.differs(),
+    })
+}
+
+/// Decides.
+pub fn decide(situation: &Situation) -> Decision {
+    let Situation { app, items, goal, .. } = *situation;
+    let Some(automated) = app.spec.automated().filter(|_| is_on(app)) else {
+        return Decision::Rest;
+    };
+    if needs_work(app, items).next().is_none() && !namespace_differs(app) {
+        return Decision::Rest;
+    }
+    let declares_nothing =
+        items.iter().all(|item| matches!(item.state, State::Extra | State::Hook));
+    if declares_nothing && !automated.allow_empty && needs_work(app, items).next().is_some() {
+        return Decision::Refuse(
+            "The sources declare no object, so a sync would delete them all. Set syncPolicy.automated.allowEmpty if that is meant".into(),
+        );
+    }
+    let last = app
+        .status
+        .operation_state
+        .as_ref()
+        .filter(|state| state.operation.sync.as_ref().is_some_and(|sync| !sync.dry_run));
+    let last = last.filter(|state| {
+        state
+            .sync_result
+            .as_ref()
+            .is_some_and(|result| Versions::of_result(result) == *situation.versions)
+    });
+    let failed = last.filter(|state| state.phase.is_failure());
+    let on_drift = if automated.self_heal { Decision::Heal } else { Decision::Rest };
+    match (situation.attempt, failed) {
+        (Attempt::Reached(reached), _) if reached == goal && !namespace_differs(app) => on_drift,
+        (Attempt::Unknown, None) if last.is_some() && !namespace_differs(app) => on_drift,
+        (Attempt::Unknown, Some(failed)) if !is_repeatable(failed) => refusal(failed),
+        (Attempt::Failed { goal: tried, circumstances }, Some(failed))
+            if tried == goal
+                && (circumstances == situation.circumstances || !is_repeatable(failed)) =>
+        {
+            refusal(failed)
+        }
+        _ => Decision::Sync,
+    }
+}
+
+/// Whether trying again is harmless: no hook ran, and nobody stopped it.
+fn is_repeatable(failed: &OperationState) -> bool {
+    let mut results = failed.sync_result.iter().flat_map(|result| &result.resources);
+    !failed.message.starts_with(TERMINATED)
+        && results.all(|result| {
+            result.hook_type == HookType::None
+                || result.status == bulkhead_api::ResultCode::SyncFailed
+        })
+}
+
+fn refusal(failed: &OperationState) -> Decision {
+    Decision::Refuse(format!(
+        "The last sync failed, and waits for a change or a manual sync: {}",
+        failed.message
+    ))
+}
+
+/// The operation for a [`Decision::Sync`], or for a [`Decision::Heal`] of just what drifted.
+pub fn operation(situation: &Situation, heals: bool) -> Operation {
+    let app = situation.app;
+    let (revision, revisions) = situation.versions.revision_fields();
+    let mut sync = SyncOperation {
+        revision,
+        revisions,
+        prune: app.spec.automated().is_some_and(|automated| automated.prune),
+        sync_options: app.spec.sync_options().to_vec(),
+        ..SyncOperation::default()
+    };
+    if heals {
+        let select = |Item { key, .. }: &Item| SelectedResource {
+            group: key.kind.group.clone(),
+            kind: key.kind.kind.clone(),
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+        };
+        sync.resources = needs_work(app, situation.items).map(select).collect();
+        let last =
+            app.status.operation_state.as_ref().and_then(|state| state.operation.sync.as_ref());
+        sync.auto_heal_attempts_count =
+            last.map_or(0, |last| last.auto_heal_attempts_count).saturating_add(1);
+    }
+    let retry = app.spec.sync_policy.as_ref().and_then(|policy| policy.retry.clone());
+    Operation {
+        sync: Some(sync),
+        initiated_by: Initiator { automated: true, ..Initiator::default() },
+        retry: retry.unwrap_or(Retry { limit: DEFAULT_RETRIES, ..Retry::default() }),
+        info: Vec::new(),
+    }
+}
+
+/// Keeps a fight with another writer from flooding the API server.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HealBudget {
+    /// When all heals so far will be paid for.
+    paid_at: Timestamp,
+}
+
+impl HealBudget {
+    /// Spends one heal, or says when there will be one.
+    pub fn spend(&mut self, now: Timestamp) -> Result<(), Timestamp> {
+        let paid_at = self.paid_at.max(now) + HEAL_INTERVAL;
+        let allowed_at = paid_at - HEAL_INTERVAL * HEAL_BURST;
+        if allowed_at > now {
+            return Err(allowed_at);
+        }
+        self.paid_at = paid_at;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_api::Phase;
+    use serde_json::json;
+
+    use super::*;
+    use crate::desired::tests::read;
+    use crate::item::tests::{extra, manifest, missing};
+
+    const GOAL: u8 = 1;
+
+    fn decision(
+        automated: serde_json::Value,
+        last: Option<(Phase, &str)>,
+        attempt: Attempt,
+        items: &[Item],
+    ) -> Decision {
+        let source = json!({"repoURL": "https://example.com/a"});
+        let state = last.map(|(phase, revision)| {
+            json!({"phase": phase, "operation": {"sync": {}}, "syncResult": {"revision": revision, "source": source}})
+        });
+        let app = json!({"spec": {"source": source, "syncPolicy": {"automated": automated}}, "status": {"operationState": state}});
+        let app: Application = serde_json::from_value(app).unwrap();
+        let versions = Versions::of_spec(&app.spec, vec!["new".into()]);
+        let (goal, circumstances) = (Fingerprint::of(&GOAL), Fingerprint::default());
+        decide(&Situation { app: &app, versions: &versions, items, goal, circumstances, attempt })
+    }
+
+    #[test]
+    fn drift_is_undone_only_with_self_heal_whatever_the_revision() {
+        let desired = read(&[manifest("Pod", "web", &[])]).unwrap();
+        let (items, reached) = (missing(&desired), Attempt::Reached(Fingerprint::of(&GOAL)));
+        let old = Some((Phase::Succeeded, "old"));
+        assert_eq!(decision(json!({}), old, reached, &items), Decision::Rest);
+        assert_eq!(decision(json!({"selfHeal": true}), old, reached, &items), Decision::Heal);
+        assert_eq!(
+            decision(json!({}), old, Attempt::Reached(Fingerprint::default()), &items),
+            Decision::Sync
+        );
+        assert_eq!(
+            decision(json!({}), Some((Phase::Succeeded, "new")), Attempt::Unknown, &items),
+            Decision::Rest
+        );
+        assert_eq!(
+            decision(json!({"enabled": false}), None, Attempt::Unknown, &items),
+            Decision::Rest
+        );
+    }
+
+    #[test]
+    fn a_failed_sync_waits_for_a_change() {
+        let desired = read(&[manifest("Pod", "web", &[])]).unwrap();
+        let failed =
+            |circumstances| Attempt::Failed { goal: Fingerprint::of(&GOAL), circumstances };
+        let after = |revision, attempt| {
+            decision(json!({}), Some((Phase::Failed, revision)), attempt, &missing(&desired))
+        };
+        assert!(matches!(after("new", failed(Fingerprint::default())), Decision::Refuse(_)));
+        assert_eq!(after("new", failed(Fingerprint::of(&"other"))), Decision::Sync);
+        assert_eq!(after("old", failed(Fingerprint::default())), Decision::Sync);
+    }
+
+    #[test]
+    fn an_app_is_emptied_only_if_it_allows_that() {
+        let items = [extra(manifest("Pod", "web", &[]))];
+        let with = |automated| decision(automated, None, Attempt::Unknown, &items);
+        assert_eq!(with(json!({})), Decision::Rest);
+        assert!(matches!(with(json!({"prune": true})), Decision::Refuse(_)));
+        assert_eq!(with(json!({"prune": true, "allowEmpty": true})), Decision::Sync);
+    }
+
+    #[test]
+    fn healing_slows_down_in_a_fight() {
+        let (mut budget, now) = (HealBudget::default(), Timestamp::from_second(1_000_000).unwrap());
+        assert_eq!((0..100).filter(|_| budget.spend(now).is_ok()).count(), HEAL_BURST as usize);
+        assert_eq!(budget.spend(now), Err(now + HEAL_INTERVAL));
+        assert_eq!(budget.spend(now + HEAL_INTERVAL), Ok(()));
+    }
+}
