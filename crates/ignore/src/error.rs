@@ -3,7 +3,7 @@
 use bulkhead_glob::GlobError;
 
 use crate::jq::{MAX_BYTES, MAX_DEPTH, MAX_STEPS};
-use crate::rules::{MAX_APP_JQ_BYTES, MAX_APP_RULES};
+use crate::rules::{MAX_APP_PATH_BYTES, MAX_APP_RULES};
 
 /// How much of a rule an error quotes.
 const QUOTED_CHARS: usize = 80;
@@ -49,13 +49,15 @@ pub enum Cause {
     /// The argument of `test` is unusable.
     #[error("a regular expression in it is malformed or too large")]
     Regex,
-    /// A jq expression is too long or too deep.
+    /// A path is too long or too deep.
     #[error(
-        "a jq path may have {MAX_BYTES} bytes and nest {MAX_DEPTH} deep; split it into several"
+        "a path may nest {MAX_DEPTH} deep, and one in jq may have {MAX_BYTES} bytes; split it up"
     )]
     TooLarge,
     /// An app has too many rules.
-    #[error("an app may have {MAX_APP_RULES} entries and {MAX_APP_JQ_BYTES} bytes of jq paths")]
+    #[error(
+        "an app may have {MAX_APP_RULES} entries and {MAX_APP_PATH_BYTES} bytes of pointers and jq paths"
+    )]
     TooMany,
     /// The jq expressions do too much work on one object.
     #[error("the jq paths need more than {MAX_STEPS} steps for one object; make them narrower")]

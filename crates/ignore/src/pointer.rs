@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::Cause;
+use crate::jq::MAX_DEPTH;
 use crate::mask::{Mask, Step, position};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +12,9 @@ pub(crate) struct Pointer(Vec<String>);
 impl Pointer {
     pub fn parse(text: &str) -> Result<Self, Cause> {
         let tokens = text.strip_prefix('/').ok_or(Cause::NotAPointer)?.split('/');
+        if tokens.clone().count() > MAX_DEPTH {
+            return Err(Cause::TooLarge);
+        }
         Ok(Self(tokens.map(|token| token.replace("~1", "/").replace("~0", "~")).collect()))
     }
 
@@ -25,12 +29,7 @@ impl Pointer {
                 _ => (Step::Field(token), value.get(token)),
             };
             mask = mask.at([step]);
-            // What is missing is marked from where it is missing, so a long pointer costs no depth.
-            let Some(next) = next else {
-                mask.whole |= self.0.last().is_some_and(|last| std::ptr::eq(last, token));
-                return;
-            };
-            value = next;
+            value = next.unwrap_or(&Value::Null);
         }
         mask.whole = true;
     }

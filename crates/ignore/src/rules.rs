@@ -15,7 +15,7 @@ use crate::rule::{Fields, Scope};
 use crate::{Cause, Error, GlobalRules, managers};
 
 pub(crate) const MAX_APP_RULES: usize = 1000;
-pub(crate) const MAX_APP_JQ_BYTES: usize = 64 << 10;
+pub(crate) const MAX_APP_PATH_BYTES: usize = 64 << 10;
 
 /// The fields that one app's comparisons leave out.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,8 +28,12 @@ pub struct Rules {
 impl Rules {
     /// The global rules together with an app's `spec.ignoreDifferences`.
     pub fn new(global: &GlobalRules, entries: &[IgnoreDifferences]) -> Result<Self, Error> {
-        let jq_bytes = entries.iter().flat_map(|entry| &entry.jq_path_expressions).map(String::len);
-        if entries.len() > MAX_APP_RULES || jq_bytes.sum::<usize>() > MAX_APP_JQ_BYTES {
+        let paths = entries
+            .iter()
+            .flat_map(|entry| entry.json_pointers.iter().chain(&entry.jq_path_expressions));
+        if entries.len() > MAX_APP_RULES
+            || paths.map(String::len).sum::<usize>() > MAX_APP_PATH_BYTES
+        {
             return Err(Error { place: "spec.ignoreDifferences".into(), cause: Cause::TooMany });
         }
         let own = entries.iter().enumerate().map(|(index, entry)| {
@@ -88,9 +92,10 @@ impl Rules {
     }
 
     fn mask(&self, key: &ObjectKey, live: &Value, object: &Value) -> Result<Mask, Error> {
-        let (mut mask, mut budget, mut trusted) = (Mask::default(), Budget::default(), Vec::new());
+        let (mut mask, mut budget) = (Mask::default(), Budget::default());
         let rules = self.covering(key).collect::<Result<Vec<_>, _>>().map_err(Error::clone)?;
-        trusted.extend(rules.iter().flat_map(|rule| &rule.managers).map(String::as_str));
+        let trusted: Vec<&str> =
+            rules.iter().flat_map(|rule| &rule.managers).map(String::as_str).collect();
         managers::mark(&trusted, live, object, &mut mask);
         for rule in rules {
             rule.pointers.iter().for_each(|pointer| pointer.mark(object, &mut mask));

@@ -115,9 +115,7 @@ impl Function {
             (Self::IndexOf, Array(list), item) if !item.is_array() => {
                 list.iter().position(|own| own == item).into()
             }
-            (Self::Keys, Object(map), _) => {
-                sorted(map).into_iter().map(|(name, _)| &**name).collect()
-            }
+            (Self::Keys, Object(map), _) => sorted(map).into_keys().map(|name| &**name).collect(),
             (Self::Keys, Array(list), _) => (0..list.len()).collect(),
             (Self::Length, Null, _) => 0.into(),
             (Self::Length, String(text), _) => text.chars().count().into(),
