@@ -39,6 +39,10 @@ impl From<mlua::Error> for ScriptError {
         match error {
             mlua::Error::CallbackError { cause, .. } => Self::from((*cause).clone()),
             mlua::Error::MemoryError(_) => Self::TooLarge,
+            // As raised again by `pcall`.
+            mlua::Error::RuntimeError(text) if text.starts_with("not enough memory") => {
+                Self::TooLarge
+            }
             mlua::Error::RuntimeError(text) | mlua::Error::SyntaxError { message: text, .. } => {
                 Self::Lua(text.split("\nstack traceback:").next().unwrap_or_default().to_owned())
             }

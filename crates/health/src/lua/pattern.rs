@@ -163,3 +163,52 @@ fn class(letter: u8) -> String {
 fn literal(byte: u8) -> String {
     format!(r"\x{byte:02x}")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use mlua::Lua;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    const USES: &str = r#"
+        local text, pattern, start = ...
+        local function show(...)
+          local all = table.pack(...)
+          for i = 1, all.n do all[i] = type(all[i]) .. tostring(all[i]) end
+          return table.concat(all, ",") .. ";"
+        end
+        local shown = show(text:find(pattern, start)) .. show(text:find(pattern, start, true))
+          .. show(text:match(pattern, start)) .. show(text:gsub(pattern, "<%0%%%1>"))
+          .. show(text:gsub(pattern, show, 2)) .. show(text:gsub(pattern, { a = "A", b = false }))
+        for a, b in text:gmatch("()" .. pattern:gsub("^^", "")) do shown = shown .. show(a, b) end
+        return shown"#;
+
+    fn pattern() -> impl Strategy<Value = String> {
+        let singles =
+            ["a", "b", ".", "%d", "%A", "%s", "%.", "%-", "[a-c]", "[^%d ]", "[]a-]", "[c-a]", "é"];
+        let item = (select(singles.to_vec()), select(vec!["", "", "*", "+", "-", "?"]))
+            .prop_map(|(single, repetition)| format!("{single}{repetition}"));
+        let run = prop::collection::vec(item, 0..3).prop_map(|items| items.concat());
+        let part = prop_oneof![run.clone(), run.prop_map(|run| format!("({run})"))];
+        (select(vec!["", "^"]), prop::collection::vec(part, 0..3), select(vec!["", "$"]))
+            .prop_map(|(start, parts, end)| format!("{start}{}{end}", parts.concat()))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn patterns_match_as_in_lua(text in "[ab1 .\\]\né-]{0,8}", pattern in pattern(), start in -3..5) {
+            let confined = Lua::new();
+            crate::lua::confine(&confined, Instant::now() + Duration::from_secs(3600)).unwrap();
+            let [ours, theirs] = [confined, Lua::new()].map(|lua| {
+                let shown: mlua::LuaString = lua.load(USES).call((&*text, &*pattern, start)).unwrap();
+                shown.as_bytes().escape_ascii().to_string()
+            });
+            prop_assert_eq!(ours, theirs);
+        }
+    }
+}

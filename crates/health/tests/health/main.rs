@@ -1,6 +1,8 @@
 //! Health as a caller sees it.
 
 mod agreement;
+mod kinds;
+mod scripts;
 
 use bulkhead_api::{GroupKind, Health};
 use bulkhead_health::Assessor;
