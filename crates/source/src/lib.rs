@@ -1,1 +1,43 @@
 //! A source in, manifests out.
+//!
+//! [`Sources`] takes an admitted app through three steps, each with a place for more kinds:
+//!
+//! 1. `remote` says where a source's files are and with what access they are fetched. Every cache
+//!    of fetched content is keyed by it.
+//! 2. A fetcher (`git`) resolves a revision and opens its files as a `snapshot`.
+//! 3. `tool` chooses a renderer (`directory`) and prepares a job, which knows its [`ContentKey`].
+//!
+//! This crate never talks to a cluster, and never fetches a URL that has not passed the gate.
+
+mod directory;
+mod error;
+mod flight;
+mod git;
+mod key;
+mod limits;
+mod manifest;
+mod remote;
+mod scratch;
+mod snapshot;
+mod tool;
+
+pub use error::{Feature, FetchError, FileProblem, SourceError};
+pub use flight::Freshness;
+pub use key::ContentKey;
+pub use manifest::{Manifest, parse_manifests};
+pub use remote::{RepoKey, Revision};
+pub use tool::SourceType;
+
+/// Runs work that reads the disk or takes long, away from the threads that serve the network.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that shuts down cancels these tasks, and it drops the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,45 @@
+//! Where a source's files are.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// Names a repository, however its URL is spelled.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RepoKey(Arc<str>);
+
+impl fmt::Display for RepoKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// What a `targetRevision` meant at one moment: for Git, a commit's full id.
+///
+/// It is a name and no authority: a render looks it up in the app's own repository.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Revision(Box<str>);
+
+impl Revision {
+    pub(crate) fn new(name: String) -> Self {
+        Self(name.into())
+    }
+
+    /// The text for `status.sync.revision`.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// A repository and all that a fetch presents to it. Only equal remotes share a copy or an answer,
+/// so whatever grants access belongs in here.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Remote {
+    pub key: RepoKey,
+    pub url: String,
+}
