@@ -32,6 +32,7 @@ impl Package {
         self.unpack(archive, folder)
     }
 
+    #[expect(deprecated, reason = "ring is the workspace's one TLS provider")]
     fn download(&self, url: &str, archive: &mut File) -> Result<()> {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
