@@ -57,6 +57,12 @@ pub mod annotation {
     pub const PAUSED: &str = "bulkhead.dev/paused";
     /// On apps: the apps that must be Synced and Healthy before this one syncs.
     pub const DEPENDS_ON: &str = "bulkhead.dev/depends-on";
+    /// On projects: globs for the other projects whose apps may depend on this one's.
+    pub const ALLOW_DEPENDANTS: &str = "bulkhead.dev/allow-dependants";
+    /// On projects: `true` lets apps outside the control namespace sync inline manifests.
+    pub const ALLOW_INLINE_MANIFESTS: &str = "bulkhead.dev/allow-inline-manifests";
+    /// On projects: `true` lets their apps' Roles grant what the project denies.
+    pub const ALLOW_ROLE_ESCALATION: &str = "bulkhead.dev/allow-role-escalation";
     /// What kubectl's client-side apply last sent. It can hold a Secret's values.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 }
