@@ -98,8 +98,6 @@ pub enum Feature {
     VersionRange,
     #[error("parameter override files are")]
     Overrides,
-    #[error("commit signature checks are")]
-    Signatures,
 }
 
 /// Why a repository could not be fetched.

@@ -19,6 +19,7 @@ mod manifest;
 mod remote;
 mod scratch;
 mod snapshot;
+mod sources;
 mod tool;
 
 pub use error::{Feature, FetchError, FileProblem, SourceError};
@@ -26,6 +27,7 @@ pub use flight::Freshness;
 pub use key::ContentKey;
 pub use manifest::{Manifest, parse_manifests};
 pub use remote::{RepoKey, Revision};
+pub use sources::{RenderRequest, Rendered, Sources};
 pub use tool::SourceType;
 
 /// Runs work that reads the disk or takes long, away from the threads that serve the network.

@@ -3,9 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bulkhead_policy::{AdmittedSource, RepoUrl, Scheme};
+
+use crate::{Feature, SourceError};
+
 /// Names a repository, however its URL is spelled.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RepoKey(Arc<str>);
+
+impl RepoKey {
+    /// The key of the repository at `url`.
+    pub fn of(url: &RepoUrl) -> Self {
+        Self(url.canonical().into())
+    }
+}
 
 impl fmt::Display for RepoKey {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -41,5 +52,30 @@ impl fmt::Display for Revision {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Remote {
     pub key: RepoKey,
+    /// Holds no credentials, so it may be shown and put on a command line.
     pub url: String,
+    /// The URL with its user and password, if it has any.
+    pub login_url: Option<String>,
+}
+
+impl Remote {
+    pub fn of(source: &AdmittedSource) -> Result<Self, SourceError> {
+        match source.url().scheme() {
+            _ if !source.spec().chart.is_empty() => Err(Feature::Helm.needed_by("`chart`")),
+            Scheme::Oci => Err(Feature::Oci.needed_by("`repoURL`")),
+            Scheme::Ssh => Err(Feature::Ssh.needed_by("`repoURL`")),
+            Scheme::Https | Scheme::Http | Scheme::Git => Ok(Self::at(source.url())),
+        }
+    }
+
+    fn at(repo: &RepoUrl) -> Self {
+        let url = repo.to_string();
+        let login = repo.fetch_url().split_once('@').filter(|_| repo.fetch_url() != url);
+        // A token may stand alone before the `@`. Git would ask for a password, so give it none.
+        let login_url = login.map(|(start, rest)| {
+            let has_password = start.matches(':').count() > 1;
+            format!("{start}{}@{rest}", if has_password { "" } else { ":" })
+        });
+        Self { key: RepoKey::of(repo), url, login_url }
+    }
 }

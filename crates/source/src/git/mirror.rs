@@ -196,7 +196,8 @@ impl Mirror {
             state.fetches += 1;
             (state.fetches.is_multiple_of(REPACK_INTERVAL), state.needs_git_suffix)
         };
-        let fetch = Fetch { git_dir: copy.path(), url: &self.remote.url, scope, repack, limits };
+        let (url, login_url) = (&self.remote.url, self.remote.login_url.as_deref());
+        let fetch = Fetch { git_dir: copy.path(), url, login_url, scope, repack, limits };
         if !needs_git_suffix {
             match fetch.run().await {
                 Err(FetchError::Redirected) if !fetch.url.ends_with(".git") => {}
@@ -214,6 +215,6 @@ impl Mirror {
     }
 
     fn error(&self, cause: FetchError) -> SourceError {
-        SourceError::Fetch { url: self.remote.key.to_string(), cause }
+        SourceError::Fetch { url: self.remote.url.clone(), cause }
     }
 }

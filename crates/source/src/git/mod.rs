@@ -90,7 +90,7 @@ impl Asker<'_> {
             Target::Name(name) => (self.by_name(&mirror, &name, freshness).await?, name),
         };
         let (copy, commit) = located.ok_or_else(|| {
-            let url = remote.key.to_string();
+            let url = remote.url.clone();
             target::range_error(&name)
                 .unwrap_or(SourceError::UnknownRevision { url, revision: name })
         })?;

@@ -47,10 +47,15 @@ const CONFIG: [(&str, &str); 10] = [
     ("http.lowSpeedLimit", "1"),
 ];
 
+/// Answers Git from the environment, which unlike a command line is hidden from other users.
+const LOGIN_HELPER: (&str, &str) =
+    ("credential.helper", r#"!f() { printf 'url=%s\n' "$BULKHEAD_LOGIN_URL"; }; f"#);
+
 /// One run of `git fetch`.
 pub(super) struct Fetch<'a> {
     pub git_dir: &'a Path,
     pub url: &'a str,
+    pub login_url: Option<&'a str>,
     pub scope: &'a Scope,
     /// Let Git repack the copy if it needs it.
     pub repack: bool,
@@ -95,13 +100,15 @@ impl Fetch<'_> {
             .env("GIT_ALLOC_LIMIT", "256m")
             // Ends a stalled fetch even if this process was killed and cannot.
             .env("GIT_HTTP_LOW_SPEED_TIME", (self.limits.fetch_time.as_secs() + 5).to_string())
-            .env("GIT_CONFIG_COUNT", CONFIG.len().to_string())
+            .envs(self.login_url.map(|url| ("BULKHEAD_LOGIN_URL", url)))
             .env("LC_ALL", "C")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .process_group(0);
-        for (index, (key, value)) in CONFIG.into_iter().enumerate() {
+        let config = CONFIG.into_iter().chain(self.login_url.map(|_| LOGIN_HELPER));
+        for (index, (key, value)) in config.enumerate() {
+            command.env("GIT_CONFIG_COUNT", (index + 1).to_string());
             command.env(format!("GIT_CONFIG_KEY_{index}"), key);
             command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
