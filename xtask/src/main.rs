@@ -6,6 +6,8 @@ mod demo;
 mod platform;
 mod tenant;
 
+use std::process::ExitCode;
+
 use anyhow::{Context, Result};
 use bulkhead_sandbox::Program;
 use clap::Parser;
@@ -27,8 +29,14 @@ enum Task {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    match Task::parse() {
+async fn main() -> ExitCode {
+    let Err(error) = run(Task::parse()).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn run(task: Task) -> Result<()> {
+    match task {
         Task::Demo(options) => demo::run(options).await,
         Task::Bench(options) => bench::run(options).await,
         Task::Program { name } => {
