@@ -14,7 +14,7 @@ use crate::{Feature, SourceError};
 const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/";
 /// A document with two of these keys was meant as a manifest.
-const TELLTALE_KEYS: [&str; 4] = ["apiversion", "kind", "metadata", "spec"];
+const TELLTALE_KEYS: [&str; 5] = ["apiversion", "kind", "metadata", "spec", "items"];
 
 /// One Kubernetes object. It has no `Debug` form of its content, since it may be a Secret.
 #[derive(Clone, PartialEq, Eq)]

@@ -48,7 +48,7 @@ impl LocalCopy {
         let objects = directory.path().join("objects");
         fs::create_dir(&objects)?;
         fs::create_dir(directory.path().join("refs"))?;
-        fs::write(directory.path().join("HEAD"), "ref: refs/heads/main\n")?;
+        fs::write(directory.path().join("HEAD"), "ref: refs/unborn\n")?;
         let options = gix_odb::store::init::Options {
             alloc_limit_bytes: Some(MAX_ALLOCATION_BYTES),
             ..Default::default()

@@ -65,7 +65,7 @@ async fn files_not_meant_for_kubernetes_are_skipped() {
 async fn a_broken_manifest_names_its_line_and_no_value() {
     let fixture = Fixture::with_manifests(&["app/good.yaml"]);
     let secret = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n";
-    let cases: [(Vec<u8>, &str); 11] = [
+    let cases: [(Vec<u8>, &str); 12] = [
         (format!("{secret}  a: hunter2: x\n").into(), ":6: "),
         (format!("{secret}  a: *hunter2\n").into(), ":6: "),
         (format!("{secret}  a: !!int hunter2\n").into(), ":6: "),
@@ -75,6 +75,7 @@ async fn a_broken_manifest_names_its_line_and_no_value() {
         (secret.replace("apiVersion", "apiversion").into(), ":1: `apiVersion` is missing"),
         (secret.replace("db", "123").into(), ":1: `metadata.name` must be text"),
         (format!("{secret}---\npassword: hunter2\n").into(), ":7: `apiVersion` is missing"),
+        (b"apiVersion: v1\nitems: []".into(), ":1: `kind` is missing"),
         (b"- {apiVersion: v1, kind: Secret}".into(), ":1: a manifest must be a mapping"),
         (b"{\"apiVersion\": \"v1\",\n\"kind\": \"Secret\", \"a\": \"hunter2".into(), ":2: "),
     ];
