@@ -103,6 +103,9 @@ pub enum Feature {
 /// Why a repository could not be fetched.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FetchError {
+    /// The project's `sourceRepos` leaves it out.
+    #[error("project `{0}` does not allow it; an administrator must add it to `sourceRepos`")]
+    NotPermitted(String),
     /// It does not exist or may not be read. The two look alike on purpose.
     #[error("the repository does not exist or needs credentials; check `repoURL`")]
     NoAccess,

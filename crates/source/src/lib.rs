@@ -2,8 +2,8 @@
 //!
 //! [`Sources`] takes an admitted app through three steps, each with a place for more kinds:
 //!
-//! 1. `remote` says where a source's files are and with what access they are fetched. Every cache
-//!    of fetched content is keyed by it.
+//! 1. `fetch` checks the project and says with what access a source's files are fetched. Every
+//!    cache of fetched content is keyed by that `remote`.
 //! 2. A fetcher (`git`) resolves a revision and opens its files as a `snapshot`.
 //! 3. `tool` chooses a renderer (`directory`) and prepares a job, which knows its [`ContentKey`].
 //!
@@ -11,6 +11,7 @@
 
 mod directory;
 mod error;
+mod fetch;
 mod flight;
 mod git;
 mod key;

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bulkhead_policy::{AdmittedSource, RepoUrl, Scheme};
-
-use crate::{Feature, SourceError};
+use bulkhead_policy::RepoUrl;
 
 /// Names a repository, however its URL is spelled.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,16 +57,7 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    pub fn of(source: &AdmittedSource) -> Result<Self, SourceError> {
-        match source.url().scheme() {
-            _ if !source.spec().chart.is_empty() => Err(Feature::Helm.needed_by("`chart`")),
-            Scheme::Oci => Err(Feature::Oci.needed_by("`repoURL`")),
-            Scheme::Ssh => Err(Feature::Ssh.needed_by("`repoURL`")),
-            Scheme::Https | Scheme::Http | Scheme::Git => Ok(Self::at(source.url())),
-        }
-    }
-
-    fn at(repo: &RepoUrl) -> Self {
+    pub fn at(repo: &RepoUrl) -> Self {
         let url = repo.to_string();
         let login = repo.fetch_url().split_once('@').filter(|_| repo.fetch_url() != url);
         // A token may stand alone before the `@`. Git would ask for a password, so give it none.

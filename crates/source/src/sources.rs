@@ -4,20 +4,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_api::{ApplicationSource, Catalog, Settings};
+use bulkhead_api::{Catalog, Settings};
 use bulkhead_fair::{Priority, Turns};
 use bulkhead_policy::Admitted;
 use futures::future::join_all;
 use parking_lot::RwLock;
 use tokio::sync::broadcast;
 
+use crate::fetch::{Fetcher, Wanted};
 use crate::key::KeyBuilder;
 use crate::limits::{Deadline, Limits};
-use crate::remote::Remote;
 use crate::scratch::Scratch;
 use crate::tool::{Input, Job, Output};
 use crate::{
-    ContentKey, Freshness, Manifest, RepoKey, Revision, SourceError, SourceType, blocking, git,
+    ContentKey, Freshness, Manifest, RepoKey, Revision, SourceError, SourceType, blocking,
 };
 
 /// What to render.
@@ -46,23 +46,18 @@ pub struct Rendered {
 #[derive(Clone)]
 pub struct Sources {
     limits: Arc<RwLock<Limits>>,
-    git: Arc<git::Shared>,
+    pub(crate) fetcher: Fetcher,
     renders: Turns,
-    changes: broadcast::Sender<RepoKey>,
 }
 
 impl Sources {
     /// Keeps what it fetches below `cache_dir`, which it creates and several processes may share.
     pub fn new(cache_dir: impl Into<PathBuf>) -> Self {
-        let changes = broadcast::Sender::new(1024);
         let scratch = Arc::new(Scratch::new(cache_dir.into()));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            limits: Arc::new(RwLock::new(Limits::from_settings(&Settings::default()))),
-            git: Arc::new(git::Shared::new(scratch, changes.clone())),
-            renders: Turns::new(cores, cores * 2),
-            changes,
-        }
+        let limits = Arc::new(RwLock::new(Limits::from_settings(&Settings::default())));
+        let fetcher = Fetcher::new(scratch, limits.clone());
+        Self { limits, fetcher, renders: Turns::new(cores, cores * 2) }
     }
 
     /// Applies the settings to work that starts from now on.
@@ -73,7 +68,7 @@ impl Sources {
     /// Tells of each repository whose refs a fetch found moved. [`Freshness::Cached`] then gives
     /// the new ones. A receiver that lags must assume that every repository moved.
     pub fn changes(&self) -> broadcast::Receiver<RepoKey> {
-        self.changes.subscribe()
+        self.fetcher.changes()
     }
 
     /// What the `targetRevision` of each source means.
@@ -124,17 +119,17 @@ impl Sources {
         }
         let wanted = admitted.sources().iter().enumerate().map(|(index, source)| {
             let spec = source.spec();
-            let remote = Remote::of(source)?;
-            if spec.path.is_empty() && (spec.r#ref.is_empty() || count == 1) {
+            if spec.path.is_empty()
+                && spec.chart.is_empty()
+                && (spec.r#ref.is_empty() || count == 1)
+            {
                 return Err(SourceError::invalid("path", "name a folder, or `.` for the root"));
             }
-            let revision = revisions.map_or(&*spec.target_revision, |all| all[index].as_str());
-            Ok(Wanted { remote, spec, revision })
+            Ok(Wanted::of(source, revisions.map(|all| &all[index])))
         });
-        let (tenant, limits) = (admitted.project().name(), *self.limits.read());
-        let git = git::Asker { shared: &self.git, tenant, limits };
-        let wanted = wanted.collect::<Result<_, _>>()?;
-        Ok(Work { admitted, wanted, freshness, git, renders: &self.renders })
+        let (wanted, limits) = (wanted.collect::<Result<_, _>>()?, *self.limits.read());
+        let (fetcher, renders) = (&self.fetcher, &self.renders);
+        Ok(Work { admitted, wanted, freshness, limits, fetcher, renders })
     }
 }
 
@@ -143,14 +138,9 @@ struct Work<'a> {
     admitted: &'a Admitted,
     wanted: Vec<Wanted<'a>>,
     freshness: Freshness,
-    git: git::Asker<'a>,
+    limits: Limits,
+    fetcher: &'a Fetcher,
     renders: &'a Turns,
-}
-
-struct Wanted<'a> {
-    remote: Remote,
-    spec: &'a ApplicationSource,
-    revision: &'a str,
 }
 
 /// An error, and the index of the source that it came from.
@@ -164,9 +154,9 @@ type Step<T> = fn(&[Job], &Limits, Deadline) -> Result<T, Failure>;
 impl Work<'_> {
     async fn open(&self) -> Result<Vec<Input>, Failure> {
         let opening = self.wanted.iter().enumerate().map(|(source, wanted)| async move {
-            let opened = self.git.open(&wanted.remote, wanted.revision, self.freshness).await;
+            let opened = self.fetcher.open(self.admitted, *wanted, self.freshness).await;
             let (revision, snapshot) = opened.map_err(|error| Failure { source, error })?;
-            Ok(Input { spec: wanted.spec.clone(), revision, snapshot })
+            Ok(Input { spec: self.admitted.sources()[source].spec().clone(), revision, snapshot })
         });
         // Waiting for all makes the error that of the first source, not of the fastest.
         join_all(opening).await.into_iter().collect()
@@ -176,7 +166,7 @@ impl Work<'_> {
     fn heal(&self, failure: &Failure) -> bool {
         let is_damaged = matches!(failure.error, SourceError::Damaged(_));
         if is_damaged {
-            self.git.replace_damaged(&self.wanted[failure.source].remote);
+            self.fetcher.replace_damaged(self.admitted, self.wanted[failure.source]);
         }
         is_damaged
     }
@@ -192,8 +182,8 @@ impl Work<'_> {
     async fn attempt<T: Send + 'static>(&self, step: Step<T>) -> Result<T, Failure> {
         let inputs = self.open().await?;
         let app = self.admitted.app().instance_name(self.admitted.control_namespace());
-        let limits = self.git.limits;
-        let turn = self.renders.take(self.git.tenant, Priority::Normal).await;
+        let limits = self.limits;
+        let turn = self.renders.take(self.admitted.project().name(), Priority::Normal).await;
         blocking(move || {
             let (_turn, deadline) = (turn, Deadline::start());
             let jobs = inputs.iter().enumerate().map(|(source, input)| {

@@ -45,6 +45,11 @@ impl Shared {
         }
     }
 
+    /// Has the next use of `remote` fetch it anew.
+    pub fn replace_damaged(&self, remote: &Remote) {
+        self.mirror(remote).replace_damaged();
+    }
+
     fn mirror(&self, remote: &Remote) -> Arc<Mirror> {
         let mut mirrors = self.mirrors.lock();
         mirrors.get(remote).cloned().unwrap_or_else(|| {
@@ -95,11 +100,6 @@ impl Asker<'_> {
                 .unwrap_or(SourceError::UnknownRevision { url, revision: name })
         })?;
         Ok((Revision::new(commit.id.to_string()), Snapshot { objects: copy, root: commit.tree }))
-    }
-
-    /// Has the next use of `remote` fetch it anew.
-    pub fn replace_damaged(&self, remote: &Remote) {
-        self.shared.mirror(remote).replace_damaged();
     }
 
     async fn by_name(
