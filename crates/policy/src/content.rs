@@ -16,8 +16,9 @@ pub struct ContentContext<'a> {
     pub tenancy: &'a Tenancy,
     /// The kinds of the destination cluster.
     pub catalog: &'a Catalog,
-    /// The rules of a [`referenced_role`], as [`role_rules`] reads them: from the app's own
-    /// manifest if this sync writes the role, else from the cluster. `None` if there is none.
+    /// The rules of a [`referenced_role`], as [`role_rules`] reads them, or `None` if it is neither
+    /// in the cluster nor among the app's manifests. Where it is both, give the rules of both: the
+    /// binding can be written while the role's own write is skipped or fails.
     pub role: &'a dyn Fn(&ObjectKey) -> Option<Vec<PolicyRule>>,
 }
 

@@ -1,6 +1,9 @@
 //! What can be wrong with a project.
 
 use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// How much a fault matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +38,11 @@ impl fmt::Display for Fault {
 pub(crate) struct Faults(pub Vec<Fault>);
 
 impl Faults {
+    /// Messages quote patterns, and a repository's can hold credentials.
     pub fn add(&mut self, severity: Severity, code: &'static str, message: String) {
+        static CREDENTIALS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"://[^/"]*@"#).expect("the expression is valid"));
+        let message = CREDENTIALS.replace_all(&message, "://").into_owned();
         self.0.push(Fault { severity, code, message });
     }
 
@@ -52,14 +59,13 @@ impl Faults {
         denies: bool,
         pattern: Result<T, E>,
     ) -> Option<T> {
-        let (severity, code, role) = if denies {
-            (Severity::Blocking, "unreadable-denial", "the denial")
+        let (severity, code, effect) = if denies {
+            (Severity::Blocking, "unreadable-denial", "what it keeps out is unknown")
         } else {
-            (Severity::Warning, "unreadable-grant", "nothing is allowed by")
+            (Severity::Warning, "unreadable-grant", "it matches nothing")
         };
         let report = |error| {
-            let joint = if denies { "" } else { ", which" };
-            let message = format!("{field}: {role} {text:?}{joint} cannot be read: {error}");
+            let message = format!("{field}: {text:?} cannot be read, so {effect}: {error}");
             self.add(severity, code, message);
         };
         pattern.map_err(report).ok()

@@ -59,6 +59,8 @@ impl Pattern {
 
 /// Cuts a setting at its commas, but for those inside brackets, as in `{a,b}` or `/x{2,4}/`.
 pub(crate) fn split_list(text: &str) -> Vec<&str> {
+    // A bracket that is left open must not swallow the denials behind it.
+    let is_balanced = text.matches(['{', '(']).count() == text.matches(['}', ')']).count();
     let mut depth = 0_usize;
     let is_separator = |c| {
         match c {
@@ -66,7 +68,7 @@ pub(crate) fn split_list(text: &str) -> Vec<&str> {
             '}' | ')' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        c == ',' && depth == 0
+        c == ',' && (depth == 0 || !is_balanced)
     };
     text.split(is_separator).map(str::trim).filter(|entry| !entry.is_empty()).collect()
 }

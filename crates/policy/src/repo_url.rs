@@ -201,7 +201,7 @@ fn refuse_characters(text: &str, characters: &str) -> Result<(), RepoUrlError> {
     found.map_or(Ok(()), |c| Err(RepoUrlError::Character(c)))
 }
 
-fn refuse_dot_segments(path: &str) -> Result<(), RepoUrlError> {
+pub(crate) fn refuse_dot_segments(path: &str) -> Result<(), RepoUrlError> {
     let has_dots = path.split('/').any(|segment| matches!(segment, "." | ".."));
     if has_dots { Err(RepoUrlError::DotSegment) } else { Ok(()) }
 }

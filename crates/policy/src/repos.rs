@@ -1,9 +1,12 @@
 //! Lists of repositories, such as `sourceRepos`.
 
-use bulkhead_glob::{Glob, GlobError};
+use std::error::Error;
+
+use bulkhead_glob::Glob;
+use url::Host;
 
 use crate::fault::{Faults, split_denial};
-use crate::repo_url::canonical_path;
+use crate::repo_url::{canonical_path, refuse_dot_segments};
 use crate::{RepoUrl, Scheme};
 
 /// Globs for repositories, with `!` to take away.
@@ -66,13 +69,11 @@ struct Pattern {
     user: Option<Glob>,
     /// The scheme, unless it is SSH, then the host and path.
     rest: Glob,
-    /// The pattern read as a URL, for hosts such as `[::1]` that a glob would misread.
-    literal: Option<RepoUrl>,
     starts_with_star: bool,
 }
 
 impl Pattern {
-    fn new(text: &str) -> Result<Self, GlobError> {
+    fn new(text: &str) -> Result<Self, Box<dyn Error>> {
         let lower = text.trim().to_lowercase();
         let lower = if lower == "*" { "**" } else { &lower };
         let (scheme, tail) = lower.split_once("://").unwrap_or(("", lower));
@@ -83,18 +84,19 @@ impl Pattern {
         let is_scp = scheme.is_empty() && user.is_some();
         let ends_host = |c| c == '/' || (is_scp && c == ':');
         let (host, path) = tail.split_once(ends_host).unwrap_or((tail, ""));
-        let port = Scheme::from_name(scheme).map(|scheme| format!(":{}", scheme.default_port()));
-        let host = port.and_then(|port| host.strip_suffix(&port)).unwrap_or(host);
+        // With no path, as in `https://**.git`, the suffix follows the host.
+        let host = host.strip_suffix(".git").filter(|it| it.ends_with('*')).unwrap_or(host);
+        let default_port = Scheme::from_name(scheme).unwrap_or(Scheme::Https).default_port();
+        let host = canonical_host(host.strip_suffix(&format!(":{default_port}")).unwrap_or(host));
+        // The path can hold further URLs, as in `{https://a/*,https://b/*}`.
+        let path = canonical_path(path).replace(":/", "://");
+        refuse_dot_segments(&path)?;
         let only_ssh = is_scp || scheme == "ssh";
         let prefix = if only_ssh || scheme.is_empty() { "".into() } else { format!("{scheme}://") };
-        let rest = format!("{prefix}{}{}", host.trim_end_matches('.'), canonical_path(path));
-        // With no path, as in `https://**.git`, the suffix stands in the host.
-        let rest = rest.strip_suffix("*.git").map_or(rest.clone(), |stem| format!("{stem}*"));
         Ok(Self {
             only_ssh,
             user: user.map(Glob::new).transpose()?,
-            rest: Glob::with_separator(&rest, '/')?,
-            literal: RepoUrl::parse(text).ok(),
+            rest: Glob::with_separator(&format!("{prefix}{host}{path}"), '/')?,
             starts_with_star: host.starts_with('*'),
         })
     }
@@ -105,21 +107,26 @@ impl Pattern {
             None => url.user.is_empty() || self.starts_with_star,
         };
         let text = if url.shows_scheme { url.canonical() } else { &url.location };
-        let is_literal = self.literal.as_ref().is_some_and(|literal| {
-            literal.shows_scheme == url.shows_scheme && literal.canonical() == url.canonical()
-        });
-        user_fits && self.fits_scheme(url) && (is_literal || self.rest.matches(text))
+        user_fits && self.fits_scheme(url) && self.rest.matches(text)
     }
 
     /// A denial holds for any user and spelling, and for any scheme if it names none.
     fn denies(&self, url: &RepoUrl) -> bool {
         let names =
             |text: &str| self.rest.matches(text) || self.rest.matches(&format!("{text}.git"));
-        let is_literal = self.literal.as_ref().is_some_and(|it| it.canonical() == url.canonical());
-        self.fits_scheme(url) && (is_literal || names(url.canonical()) || names(&url.location))
+        self.fits_scheme(url) && (names(url.canonical()) || names(&url.location))
     }
 
     fn fits_scheme(&self, url: &RepoUrl) -> bool {
         !self.only_ssh || url.scheme() == Scheme::Ssh
     }
+}
+
+/// Spells a host that has no wildcard as parsed URLs do, and escapes the brackets of IPv6.
+fn canonical_host(authority: &str) -> String {
+    let port_start = authority.rfind(':').filter(|&at| !authority[at..].contains(']'));
+    let (name, port) = authority.split_at(port_start.unwrap_or(authority.len()));
+    let host = Host::parse(name).ok().filter(|_| !name.contains(['*', '{']));
+    let name = host.map_or(name.to_owned(), |host| host.to_string().replace('[', "\\["));
+    format!("{}{port}", name.trim_end_matches('.'))
 }

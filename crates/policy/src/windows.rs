@@ -43,17 +43,19 @@ pub(crate) struct Target<'a> {
 #[derive(Debug)]
 pub(crate) struct Rule {
     spec: SyncWindow,
-    /// For applications, clusters and namespaces. `None` is a pattern that cannot be read.
-    lists: [Vec<Option<Glob>>; 3],
+    /// For applications, clusters and namespaces.
+    lists: [Vec<Glob>; 3],
     times: Result<Times, String>,
 }
 
 impl Rule {
     pub fn new(spec: &SyncWindow, faults: &mut Faults) -> Self {
         let field = format!("syncWindows ({})", describe(spec));
-        let denies = spec.kind != "allow";
         let lists = [&spec.applications, &spec.clusters, &spec.namespaces].map(|list| {
-            list.iter().map(|text| faults.readable(&field, text, denies, Glob::new(text))).collect()
+            // A window of either kind restricts the apps that it covers.
+            list.iter()
+                .filter_map(|text| faults.readable(&field, text, true, Glob::new(text)))
+                .collect()
         });
         let times = Times::new(spec).map_err(|mut fault| {
             fault.message = format!("{field}: {fault}; the apps that it covers do not sync");
@@ -70,7 +72,7 @@ impl Rule {
         let lists = self.lists.iter().zip(texts).filter(|(list, _)| !list.is_empty());
         let matches = lists.map(|(list, texts)| {
             let has = |glob: &Glob| texts.iter().any(|text| glob.matches(text));
-            list.iter().any(|glob| glob.as_ref().is_none_or(has))
+            list.iter().any(has)
         });
         let and = self.spec.and_operator;
         matches.reduce(|a, b| if and { a && b } else { a || b }).unwrap_or(false)

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use bulkhead_api::names::LOCAL_SERVER;
-use bulkhead_api::{AppProject, Application, Catalog, GroupKind, KindInfo, Settings, StringMap};
+use bulkhead_api::{
+    AppProject, Application, Catalog, GroupKind, KindInfo, ObjectKey, Settings, StringMap,
+};
 use bulkhead_policy::rbac::RBAC_GROUP;
-use bulkhead_policy::{Admitted, ClusterRef, Project, Refusal, Tenancy};
+use bulkhead_policy::{
+    Admitted, ClusterRef, ContentContext, Project, Refusal, RepoUrl, Tenancy, role_rules,
+};
 use serde_json::{Value, json};
 
 pub const REPO: &str = "https://git.example.com/shop/cart.git";
@@ -85,4 +89,43 @@ pub fn catalog() -> Catalog {
         (GroupKind::new(group, kind), info)
     });
     Catalog { kinds: kinds.into(), ..Catalog::default() }
+}
+
+pub fn local(namespace: &str) -> Value {
+    json!({"server": LOCAL_SERVER, "namespace": namespace})
+}
+
+pub fn remote(name: &str) -> ClusterRef {
+    let server = format!("https://{name}.example.com");
+    ClusterRef { server, name: name.into(), ..ClusterRef::default() }
+}
+
+pub fn permits_repo(patterns: &[&str], url: &str) -> bool {
+    let project = project(json!({"sourceRepos": patterns}));
+    assert_eq!(project.blocking_fault(), None);
+    RepoUrl::parse(url).is_ok_and(|url| project.permits_repo(&url))
+}
+
+/// Asks about one manifest of `app`. The only role in the cluster is `cluster-admin`.
+pub fn check(
+    tenancy: &Tenancy,
+    app: &Application,
+    key: &ObjectKey,
+    manifest: Value,
+) -> Result<(), Refusal> {
+    let admin = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]});
+    let role = |key: &ObjectKey| role_rules(&admin).filter(|_| key.name == "cluster-admin");
+    let context = ContentContext { tenancy, catalog: &catalog(), role: &role };
+    admit_in(tenancy, app).unwrap().permits_content(key, &manifest, &context)
+}
+
+/// Asks about a Role of [`app`] with one rule.
+pub fn check_rule(project: &AppProject, rule: Value) -> Result<(), Refusal> {
+    let tenancy = tenancy_with(&[], std::slice::from_ref(project));
+    let key = ObjectKey::new(RBAC_GROUP, "Role", "shop", "worker");
+    check(&tenancy, &app(), &key, json!({"rules": [rule]}))
+}
+
+pub fn rule(group: &str, resource: &str, verb: &str) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]})
 }

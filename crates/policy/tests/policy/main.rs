@@ -2,4 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod conformance;
+mod differences;
 mod fixture;
+mod gate;
+mod properties;
+mod repos;
+mod roles;
+mod windows;
