@@ -112,9 +112,12 @@ fn namespace_names(project: &Project, reach: &Reach, reached: &[&String]) -> Opt
     Some(allowed.map(str::to_owned).collect::<BTreeSet<_>>().into_iter().collect())
 }
 
-/// Resources by group, verbs and names, so that a group usually takes one rule.
+/// The group, verbs and object names that resources must have in common to share a rule.
+type Shared = (String, Vec<&'static str>, Vec<String>);
+
+/// Resources, gathered so that a group usually takes one rule.
 #[derive(Default)]
-struct Rules(BTreeMap<(String, Vec<&'static str>, Vec<String>), BTreeSet<String>>);
+struct Rules(BTreeMap<Shared, BTreeSet<String>>);
 
 impl Rules {
     fn add(
@@ -169,13 +172,11 @@ impl Rules {
 
     fn finish(self) -> Vec<PolicyRule> {
         let rule =
-            |((group, verbs, resource_names), resources): ((_, Vec<&str>, _), BTreeSet<_>)| {
-                PolicyRule {
-                    api_groups: vec![group],
-                    resources: resources.into_iter().collect(),
-                    resource_names,
-                    verbs: verbs.into_iter().map(str::to_owned).collect(),
-                }
+            |((group, verbs, resource_names), resources): (Shared, BTreeSet<_>)| PolicyRule {
+                api_groups: vec![group],
+                resources: resources.into_iter().collect(),
+                resource_names,
+                verbs: verbs.into_iter().map(str::to_owned).collect(),
             };
         self.0.into_iter().map(rule).collect()
     }
