@@ -45,6 +45,10 @@ pub mod annotation {
     pub const HOOK_DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
     /// On hooks: the attempt of the sync that created this object.
     pub const HOOK_RUN: &str = "bulkhead.dev/hook-run";
+    /// On hook Jobs: their own `ttlSecondsAfterFinished`, until their outcome is recorded.
+    pub const HOOK_TTL: &str = "bulkhead.dev/hook-ttl";
+    /// On apps: tells one request for a refresh from the next.
+    pub const REFRESH_TIMESTAMP: &str = "argocd.argoproj.io/refresh-timestamp";
     /// On managed objects: `true` keeps the object's health out of the app's.
     pub const IGNORE_HEALTH: &str = "argocd.argoproj.io/ignore-healthcheck";
     /// On apps: `normal` or `hard` asks for a fetch and a comparison.
@@ -75,6 +79,6 @@ pub mod finalizer {
     pub const PRE_DELETE: &str = "pre-delete-finalizer.argocd.argoproj.io";
     /// On apps: PostDelete hooks have yet to run.
     pub const POST_DELETE: &str = "post-delete-finalizer.argocd.argoproj.io";
-    /// On hooks: the outcome has yet to be recorded.
+    /// On hooks that Argo CD made: the outcome has yet to be recorded.
     pub const HOOK: &str = "argocd.argoproj.io/hook-finalizer";
 }

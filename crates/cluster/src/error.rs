@@ -110,6 +110,11 @@ impl ApiError {
         self.code() == Some(403)
     }
 
+    /// No RBAC rule allows the request. The API server tells this from other 403s only by text.
+    pub fn is_unauthorized(&self) -> bool {
+        matches!(self, Self::Refused(refused) if refused.code == 403 && refused.message.contains("\" cannot "))
+    }
+
     /// The same request may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         match self {

@@ -110,7 +110,9 @@ pub fn decide(situation: &Situation) -> Decision {
     let Some(automated) = app.spec.automated().filter(|_| is_on(app)) else {
         return Decision::Rest;
     };
-    if needs_work(app, items).next().is_none() && !namespace_differs(app) {
+    // A sync that gave way to a newer goal may have left hooks unrun.
+    let is_owed = matches!(situation.attempt, Attempt::Failed { goal: tried, .. } if tried != goal);
+    if needs_work(app, items).next().is_none() && !namespace_differs(app) && !is_owed {
         return Decision::Rest;
     }
     let declares_nothing =

@@ -47,6 +47,11 @@ impl Verdict {
         Self { finding, desired, live, rests_on_owned }
     }
 
+    /// Whether it found the object as declared.
+    pub fn is_synced(&self) -> bool {
+        self.finding.is_synced()
+    }
+
     /// The finding, if it still holds.
     pub fn recall(&self, desired: Fingerprint, live: &Live) -> Option<Finding> {
         let now = if self.rests_on_owned { live.owned } else { live.content };

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use bulkhead_api::names::label;
 use bulkhead_api::{
     AppId, Catalog, GroupKind, HookType, NamespaceMetadata, ObjectKey, split_api_version,
 };
@@ -14,7 +13,7 @@ use crate::{Directives, Fingerprint, Tracking, normalize, patch};
 /// One manifest, and where it stands.
 pub struct Input<'a> {
     /// The manifest as JSON.
-    pub json: &'a str,
+    pub json: &'a [u8],
     /// Such as `web/service.yaml:12`.
     pub origin: String,
 }
@@ -75,8 +74,7 @@ impl DesiredObject {
     ) -> Self {
         let mut body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         body["metadata"]["name"] = name.into();
-        tracking.copy_marks(&Value::Null, &mut body);
-        patch::merge(&mut body, &json!({"metadata": {"labels": {label::INSTALLATION: null}}}));
+        patch::merge(&mut body, &tracking.no_marks());
         Self {
             key: ObjectKey::of_namespace(name),
             version: "v1".into(),
@@ -194,7 +192,7 @@ struct Parsed {
 
 impl Parsed {
     fn new(Input { json, origin }: Input) -> Result<Self, ManifestError> {
-        let Ok(body) = serde_json::from_str::<Value>(json) else {
+        let Ok(body) = serde_json::from_slice::<Value>(json) else {
             return Err(ManifestError { origin, problem: "it is nested too deeply".into() });
         };
         let (group, _) = split_api_version(body["apiVersion"].as_str().unwrap_or_default());
@@ -349,7 +347,7 @@ pub(crate) mod tests {
         let inputs = texts
             .iter()
             .zip(1..)
-            .map(|(json, line)| Input { json, origin: format!("a.yaml:{line}") });
+            .map(|(json, line)| Input { json: json.as_bytes(), origin: format!("a.yaml:{line}") });
         Desired::new(inputs, &surroundings)
     }
 

@@ -8,6 +8,7 @@ pub mod compare;
 mod desired;
 mod directives;
 mod fingerprint;
+pub mod hook;
 mod item;
 mod live;
 mod normalize;
@@ -20,6 +21,7 @@ mod quantity;
 pub mod report;
 pub mod secret;
 pub mod steps;
+pub mod support;
 mod tasks;
 mod tracking;
 

@@ -1,6 +1,6 @@
 //! The small record that is kept of a live object.
 
-use bulkhead_api::names::{annotation, finalizer};
+use bulkhead_api::names::annotation;
 use bulkhead_api::{Health, ObjectKey};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub struct Live {
     pub is_dependant: bool,
     /// For a hook, the run that made it.
     pub hook_run: Option<Box<str>>,
-    /// It carries the hook finalizer.
+    /// It is a hook that is kept from going until its outcome is recorded.
     pub is_held: bool,
     /// The images of its Pods.
     pub images: Box<[Box<str>]>,
@@ -56,7 +56,7 @@ impl Live {
             is_dependant: !ownership::was_written_by_us(&object)
                 && list(&metadata["ownerReferences"]).next().is_some(),
             hook_run: metadata["annotations"][annotation::HOOK_RUN].as_str().map(Into::into),
-            is_held: list(&metadata["finalizers"]).any(|name| name == finalizer::HOOK),
+            is_held: crate::hook::release(&object).is_some(),
             images: images(&object),
             urls: urls(key, &object),
         };

@@ -71,6 +71,13 @@ impl Versions {
         }
     }
 
+    /// Whether `other` is what this asks for. An empty revision asks for any.
+    pub fn admits(&self, other: &Self) -> bool {
+        let mut revisions = self.revisions.iter().zip(&other.revisions);
+        self.sources == other.sources
+            && revisions.all(|(asked, found)| asked.is_empty() || asked == found)
+    }
+
     /// The values of the fields `revision` and `revisions`.
     pub fn revision_fields(&self) -> (String, Vec<String>) {
         let (one, several) = self.spell(&self.revisions);
@@ -135,15 +142,6 @@ pub fn options(spec: &ApplicationSpec, sync: &SyncOperation) -> Options {
 pub fn hooks(sync: &SyncOperation) -> &'static [HookType] {
     let only_applies = sync.sync_strategy.as_ref().is_some_and(|strategy| strategy.apply.is_some());
     if only_applies || !sync.resources.is_empty() { &[] } else { &SYNC_HOOKS }
-}
-
-/// Names one run of a hook. It ends a generated name, and marks the hook's object.
-pub fn hook_run(revision: &str, phase: HookType, started_at: Time, retries: i64) -> String {
-    let digest = revision.rsplit(':').next().unwrap_or_default();
-    let short: String = digest.chars().filter(char::is_ascii_alphanumeric).take(7).collect();
-    let retry = if retries > 0 { format!("-{retries}") } else { String::new() };
-    let run = format!("{short}-{phase}-{}{retry}", started_at.0.as_second());
-    run.trim_start_matches('-').to_lowercase()
 }
 
 /// Whether someone approved the deletions of something that began at `since`.

@@ -27,6 +27,7 @@ pub mod condition {
     pub const ORPHANED: &str = "OrphanedResourceWarning";
     pub const MANIFEST: &str = "ManifestWarning";
     pub const UNSUPPORTED: &str = "UnsupportedFeatureWarning";
+    pub const PROJECT: &str = "InvalidProjectWarning";
     pub const DEPENDENCY: &str = "DependencyError";
     pub const HELD: &str = "SyncHeldWarning";
     pub const DELETION_HELD: &str = "DeletionHeldWarning";

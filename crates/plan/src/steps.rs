@@ -48,9 +48,9 @@ impl Results {
         &self.list
     }
 
-    /// Whether `key` was handled other than as a hook.
-    pub fn has(&self, key: &ObjectKey) -> bool {
-        self.index.contains_key(&(key.clone(), HookType::None))
+    /// How far the object `key` is, if it was handled other than as a hook.
+    pub fn phase_of(&self, key: &ObjectKey) -> Option<Phase> {
+        self.index.get(&(key.clone(), HookType::None)).map(|&at| self.list[at].hook_phase)
     }
 
     /// How far `task` is. [`Phase::Unknown`] means that it has not begun.

@@ -5,10 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use bulkhead_api::{GroupKind, HookType, ObjectKey, SelectedResource};
 
 use crate::compare::Finding;
+use crate::hook::Run;
 use crate::{Item, Options, State};
-
-/// The longest name of a Job, since its Pods carry it in a label.
-const LONGEST_HOOK_NAME: usize = 63;
 
 /// What a task does to its object.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,12 +58,12 @@ pub struct Selection<'a> {
     pub resources: &'a [SelectedResource],
     /// The hooks that run.
     pub hooks: &'a [HookType],
-    /// Tells this attempt's generated names from those of others, given the phase.
-    pub suffix: &'a dyn Fn(HookType) -> String,
+    /// Names the hooks that have `generateName`.
+    pub run: &'a Run,
     /// The options of the app and the operation.
     pub options: Options,
     /// Whether the attempt already handled this object.
-    pub has_begun: &'a dyn Fn(&ObjectKey) -> bool,
+    pub has_begun: &'a (dyn Fn(&ObjectKey) -> bool + Sync),
 }
 
 /// The tasks for `items`, in order.
@@ -97,11 +95,11 @@ pub fn tasks<'a>(items: &'a [Item<'a>], selection: &Selection) -> Vec<Task<'a>> 
         match item.declared {
             Some(object) if directives.is_hook() => {
                 for &phase in selection.hooks.iter().filter(|phase| directives.runs_at(**phase)) {
-                    let mut hook = Task { phase, ..task(Action::Hook) };
-                    if object.generates_name {
-                        hook.key.name = hook_name(&item.key.name, &(selection.suffix)(phase));
-                    }
-                    tasks.push(hook);
+                    tasks.push(Task {
+                        phase,
+                        key: selection.run.key(object, phase),
+                        ..task(Action::Hook)
+                    });
                 }
             }
             Some(_) => {
@@ -135,19 +133,6 @@ fn action(item: &Item, options: Options, has_begun: bool) -> Option<Action> {
         }
         _ => Some(Action::Apply),
     }
-}
-
-fn hook_name(prefix: &str, suffix: &str) -> String {
-    let room = LONGEST_HOOK_NAME.saturating_sub(suffix.len());
-    if prefix.len() <= room {
-        return format!("{prefix}{suffix}");
-    }
-    // Two long prefixes may differ only in the part that is cut.
-    let tag = format!("{:08x}-", crate::tracking::stable_hash(prefix));
-    format!(
-        "{}{tag}{suffix}",
-        &prefix[..prefix.floor_char_boundary(room.saturating_sub(tag.len()))]
-    )
 }
 
 /// Objects go in the reverse of the order that they came in: the last wave's take the first's place.
@@ -251,14 +236,14 @@ pub(crate) mod tests {
     use crate::operation::SYNC_HOOKS;
 
     pub(crate) fn all<'a>(items: &'a [Item<'a>], options: &[&str]) -> Vec<Task<'a>> {
-        let suffix = |phase| format!("{phase}").to_lowercase();
+        let run = Run { revision: "abc".into(), started_at: Default::default(), retries: 0 };
         let options = Options::parse(options);
         tasks(
             items,
             &Selection {
                 resources: &[],
                 hooks: &SYNC_HOOKS,
-                suffix: &suffix,
+                run: &run,
                 options,
                 has_begun: &|_| false,
             },
@@ -305,13 +290,5 @@ pub(crate) mod tests {
         let desired = read(&[manifest("Pod", "new", &[])]).unwrap();
         let unknown = Item::declared(&desired.objects[0], None, State::Unknown("down".into()));
         assert_eq!(names(&all(&[unknown, extra(manifest("Pod", "old", &[]))], &[])), ["new"]);
-    }
-
-    #[test]
-    fn long_hook_names_fit_and_stay_apart() {
-        let [one, other] = ["a-", "b-"]
-            .map(|end| hook_name(&("x".repeat(60) + end), "1234567-presync-1800000000"));
-        assert_eq!((one.len(), other.len()), (63, 63));
-        assert_ne!(one, other);
     }
 }

@@ -97,6 +97,18 @@ impl Tracking {
         marks
     }
 
+    /// A patch that removes all marks.
+    pub fn no_marks(&self) -> Value {
+        let mut patch = json!({"metadata": {
+            "labels": {label::INSTALLATION: null, label::BUCKET: null},
+            "annotations": {annotation::TRACKING_ID: null, annotation::INSTALLATION_ID: null},
+        }});
+        if self.method != Method::Annotation {
+            patch["metadata"]["labels"][&self.label_key] = Value::Null;
+        }
+        patch
+    }
+
     /// Gives `object` the marks that `live` has, so that a comparison sees only the rest.
     pub fn copy_marks(&self, live: &Value, object: &mut Value) {
         let mut patch = json!({});

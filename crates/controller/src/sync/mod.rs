@@ -1,0 +1,499 @@
+//! Drives an app's operation from its start to its end.
+
+mod attempt;
+mod automatic;
+mod hooks;
+mod perform;
+
+use std::time::Duration;
+
+use bulkhead_api::{HookType, ObjectKey, Operation, OperationState, Phase, SyncOperation};
+use bulkhead_cluster::{ApiError, Note, Severity};
+use bulkhead_plan::auto::{self, Attempt as LastAttempt};
+use bulkhead_plan::compare::Finding;
+use bulkhead_plan::hook::Run;
+use bulkhead_plan::operation::{self, TERMINATED, Versions};
+use bulkhead_plan::steps::Results;
+use bulkhead_plan::{Desired, DesiredObject, Fingerprint, Item, Options, Owner, Selection, State};
+use bulkhead_policy::{SyncRequest, Window};
+use bulkhead_source::Freshness;
+use jiff::Timestamp;
+
+pub(crate) use self::attempt::{Attempt, Progress, Terms};
+pub(crate) use self::hooks::{delete_hooks, release_hook, spent_hooks};
+use crate::comparison::compare;
+use crate::pass::Pass;
+use crate::target::{Loader, Target, TargetError};
+
+/// How often one pass compares again because an object changed under it.
+const RECOMPARISONS: usize = 5;
+/// A sync of more objects shows as running before it writes.
+const LARGE_SYNC: usize = 50;
+pub(crate) const POLL: Duration = Duration::from_millis(250);
+
+impl Pass<'_> {
+    /// The operation that is under way.
+    pub fn running(&self) -> Option<&OperationState> {
+        self.draft.app.status.operation_state.as_ref().filter(|state| operation::is_running(state))
+    }
+
+    /// Goes on with the running operation, then with one that was asked for.
+    pub async fn operate(&mut self) -> Result<(), ApiError> {
+        self.drive().await?;
+        if let Some(request) = self.draft.app.operation.clone().filter(|_| self.running().is_none())
+        {
+            self.begin(request).await;
+            self.drive().await?;
+        }
+        Ok(())
+    }
+
+    async fn begin(&mut self, request: Operation) {
+        // Hooks tell one operation from the next by the second in which it began.
+        let last = self
+            .draft
+            .app
+            .status
+            .operation_state
+            .as_ref()
+            .filter(|last| last.started_at == Timestamp::now().into());
+        if last.and_then(|last| last.sync_result.as_ref()).is_some_and(|last| {
+            last.resources.iter().any(|result| result.hook_type != HookType::None)
+        }) {
+            tokio::time::sleep(Duration::from_millis(
+                1001 - Timestamp::now().subsec_millisecond().unsigned_abs() as u64,
+            ))
+            .await;
+        }
+        self.objects.learned.lock().checked.clear();
+        self.memory.pinned = None;
+        self.is_announced = false;
+        self.draft.app.operation = Some(request.clone());
+        self.draft.app.status.operation_state = Some(operation::begin(request, Timestamp::now()));
+    }
+
+    async fn drive(&mut self) -> Result<(), ApiError> {
+        let Some(mut state) = self.running().cloned() else { return Ok(()) };
+        self.has_operated = true;
+        self.advance(&mut state).await?;
+        self.store(state);
+        Ok(())
+    }
+
+    /// Puts `state` into the draft, with all that its end entails.
+    pub fn store(&mut self, state: OperationState) {
+        if operation::is_running(&state) {
+            if !std::mem::replace(&mut self.is_announced, true) {
+                self.draft.notes.push(Note {
+                    severity: Severity::Normal,
+                    reason: "OperationStarted",
+                    message: describe(&state, "started"),
+                });
+            }
+            self.draft.app.status.operation_state = Some(state);
+            return;
+        }
+        let is_whole = state.operation.sync.as_ref().is_some_and(|sync| {
+            !sync.dry_run && (sync.resources.is_empty() || state.operation.initiated_by.automated)
+        });
+        if let Some(target) = self.memory.pinned.take().filter(|_| is_whole) {
+            let goal = auto::goal(self.app, &target.desired);
+            self.memory.attempt = match state.phase {
+                Phase::Succeeded => LastAttempt::Reached(goal),
+                _ => LastAttempt::Failed { goal, circumstances: self.circumstances },
+            };
+        }
+        self.objects.learned.lock().checked = Default::default();
+        end(&mut self.draft, state);
+    }
+
+    async fn advance(&mut self, state: &mut OperationState) -> Result<(), ApiError> {
+        let now = Timestamp::now();
+        let Some(sync) = state.operation.sync.clone() else {
+            operation::finish(state, Phase::Error, "the operation has no `sync` field".into(), now);
+            return Ok(());
+        };
+        if let Some(why) = self.interruption(state, now) {
+            self.stop(state, why).await;
+            return Ok(());
+        }
+        if !self.may_go_on(state, &sync, now) {
+            return Ok(());
+        }
+        let target = match self.pin(state, &sync).await {
+            Ok(target) => target,
+            Err(error) => {
+                self.fail(state, Phase::Error, &error.to_string(), !error.is_transient());
+                return Ok(());
+            }
+        };
+        let is_outdated = self.is_outdated(state, &sync, &target);
+        if let Some(why) = is_outdated.filter(|_| !self.awaits_valid_hook(state, &target)) {
+            self.stop(state, why.into()).await;
+            // No goal was given up, so whichever is current is still owed.
+            self.memory.pinned = None;
+            self.memory.attempt = LastAttempt::Failed {
+                goal: Fingerprint::default(),
+                circumstances: Fingerprint::default(),
+            };
+            return Ok(());
+        }
+        if is_outdated.is_some() {
+            return Ok(());
+        }
+        match operation::next_attempt(state) {
+            Some(at) if at > now => self.memory.wake_at(at),
+            Some(_) => {
+                state.finished_at = None;
+                state.sync_result = Some(target.versions.to_result());
+                self.objects.learned.lock().checked.clear();
+                return self.attempt(state, &sync, &target).await;
+            }
+            None => return self.attempt(state, &sync, &target).await,
+        }
+        Ok(())
+    }
+
+    /// Why the operation must end now.
+    fn interruption(&mut self, state: &OperationState, now: Timestamp) -> Option<String> {
+        let limit = self.objects.world.timing.sync_timeout;
+        let deadline = state.started_at.0.checked_add(limit).ok().filter(|_| !limit.is_zero());
+        deadline.inspect(|deadline| self.memory.wake_at(*deadline));
+        match &self.draft.app.operation {
+            _ if state.phase == Phase::Terminating => Some(TERMINATED.into()),
+            None => Some(format!("{TERMINATED}: its `operation` field was removed")),
+            Some(request) if *request != state.operation => {
+                Some(format!("{TERMINATED}: another one was asked for"))
+            }
+            _ if deadline.is_some_and(|deadline| now > deadline) => {
+                Some(format!("{TERMINATED}: it took longer than controller.sync.timeout.seconds"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the project's sync windows let the operation write.
+    fn may_go_on(
+        &mut self,
+        state: &mut OperationState,
+        sync: &SyncOperation,
+        now: Timestamp,
+    ) -> bool {
+        let has_begun = state.sync_result.is_some();
+        let request = SyncRequest {
+            manual: !state.operation.initiated_by.automated,
+            started_at: has_begun.then_some(state.started_at.0),
+        };
+        match self.objects.admitted().window(now, request) {
+            Window::Closed { message, recheck_at } if !sync.dry_run => {
+                state.message = message;
+                recheck_at.inspect(|at| self.memory.wake_at(*at));
+                false
+            }
+            _ if !has_begun && state.retry_count == 0 && !state.message.is_empty() => {
+                // It waited for the window, and an overrun counts from when it really began.
+                state.started_at = now.into();
+                true
+            }
+            _ => true,
+        }
+    }
+
+    /// What the operation syncs to. Its sources pass the gate like the spec's.
+    async fn pin(
+        &mut self,
+        state: &mut OperationState,
+        sync: &SyncOperation,
+    ) -> Result<Target, TargetError> {
+        let objects = &self.objects;
+        let loader = Loader {
+            sources: &objects.shared.sources,
+            world: &objects.world,
+            admitted: objects.admitted(),
+        };
+        let current = self.memory.current.as_ref().filter(|_| self.memory.error.is_none());
+        let refreshes = state.operation.retry.refresh
+            && operation::next_attempt(state).is_some_and(|at| at <= Timestamp::now());
+        let wanted = match &state.sync_result {
+            _ if refreshes => Versions::of_spec(
+                &self.app.spec,
+                vec![String::new(); self.app.spec.all_sources().len()],
+            ),
+            Some(result) => Versions::of_result(result),
+            None => Versions::of_request(&self.app.spec, sync),
+        };
+        objects.admitted().with_sources(&wanted.sources)?;
+        let pinned = self.memory.pinned.as_ref().filter(|_| !refreshes);
+        let known = pinned
+            .into_iter()
+            .chain(current)
+            .find(|known| wanted.admits(&known.versions) && loader.fits(known));
+        let target = match known {
+            _ if !sync.manifests.is_empty() => loader.inline(wanted, &sync.manifests)?,
+            Some(known) => known.clone(),
+            None => {
+                Box::pin(loader.load(
+                    wanted,
+                    Freshness::After(self.inbox.received_at),
+                    pinned.or(current),
+                    false,
+                ))
+                .await?
+            }
+        };
+        state.sync_result.get_or_insert_with(|| target.versions.to_result());
+        self.memory.pinned = Some(target.clone());
+        Ok(target)
+    }
+
+    /// Ends the operation, and the hooks that it still runs.
+    pub async fn stop(&mut self, state: &mut OperationState, why: String) {
+        if let Some(result) = &mut state.sync_result {
+            let mut results = Results::new(std::mem::take(&mut result.resources));
+            results.observe(|key| self.objects.live(key));
+            let running =
+                spent_hooks(&self.objects, results.running_hooks().map(|hook| hook.key()), |_| {
+                    true
+                });
+            delete_hooks(&self.objects, &running).await;
+            results.abandon("Terminated");
+            result.resources = results.list().to_vec();
+        }
+        operation::finish(state, Phase::Failed, why, Timestamp::now());
+    }
+
+    fn fail(&mut self, state: &mut OperationState, phase: Phase, message: &str, is_lasting: bool) {
+        let has_own_retry =
+            self.app.spec.sync_policy.as_ref().is_some_and(|policy| policy.retry.is_some());
+        let may_retry = !is_lasting || has_own_retry || !state.operation.initiated_by.automated;
+        self.memory.failure_may_pass = !is_lasting;
+        operation::fail_attempt(state, phase, message, may_retry, Timestamp::now());
+        operation::next_attempt(state)
+            .filter(|_| operation::is_running(state))
+            .inspect(|at| self.memory.wake_at(*at));
+    }
+
+    async fn attempt(
+        &mut self,
+        state: &mut OperationState,
+        sync: &SyncOperation,
+        target: &Target,
+    ) -> Result<(), ApiError> {
+        let (objects, desired) = (self.objects.clone(), &*target.desired);
+        let terms = Terms {
+            run: Run::of(state, &target.versions),
+            options: operation::options(&self.app.spec, sync),
+            prunes: sync.prune,
+            is_dry: sync.dry_run,
+            is_approved: operation::is_approved(&self.app.metadata, state.started_at),
+        };
+        let namespace = self.namespace_to_create(desired, terms.options);
+        for _ in 0..RECOMPARISONS {
+            let mut items = compare(&objects, self.app, desired, terms.options).await;
+            self.circumstances = self.circumstances(&items);
+            let results = Results::new(
+                state
+                    .sync_result
+                    .as_ref()
+                    .map(|result| result.resources.clone())
+                    .unwrap_or_default(),
+            );
+            if let Some(namespace) =
+                namespace.as_ref().filter(|namespace| results.phase_of(&namespace.key).is_none())
+            {
+                items.extend(self.namespace_item(namespace).await);
+            }
+            let tasks = bulkhead_plan::tasks(
+                &items,
+                &Selection {
+                    resources: &sync.resources,
+                    hooks: operation::hooks(sync),
+                    run: &terms.run,
+                    options: terms.options,
+                    has_begun: &|key| results.phase_of(key).is_some(),
+                },
+            );
+            let mut attempt = Attempt {
+                objects: &objects,
+                desired,
+                tasks: &tasks,
+                terms: &terms,
+                results,
+                is_stored: false,
+            };
+            let mut progress = if tasks.len() > LARGE_SYNC && !self.is_announced {
+                Progress::Checkpoint
+            } else {
+                attempt.advance().await
+            };
+            while matches!(progress, Progress::Checkpoint) {
+                if !self.checkpoint(state, &attempt.results).await? {
+                    return Ok(());
+                }
+                attempt.is_stored = true;
+                progress = attempt.advance().await;
+            }
+            objects.learned.lock().assumes_absence = false;
+            if !matches!(progress, Progress::Stale) {
+                return self.conclude(state, &attempt.results, progress).await;
+            }
+            keep(state, &attempt.results);
+        }
+        state.message = "waiting for an object that keeps changing".into();
+        self.memory.wake_after(POLL);
+        Ok(())
+    }
+
+    /// Stores the results. Returns whether the operation is still wanted.
+    async fn checkpoint(
+        &mut self,
+        state: &mut OperationState,
+        results: &Results,
+    ) -> Result<bool, ApiError> {
+        keep(state, results);
+        self.store(state.clone());
+        self.draft.save().await?;
+        state.phase = self.running().map_or(state.phase, |stored| stored.phase);
+        Ok(state.phase == Phase::Running
+            && self.draft.app.operation.as_ref() == Some(&state.operation))
+    }
+
+    async fn conclude(
+        &mut self,
+        state: &mut OperationState,
+        results: &Results,
+        progress: Progress,
+    ) -> Result<(), ApiError> {
+        keep(state, results);
+        let has_succeeded = matches!(progress, Progress::Succeeded);
+        let is_dry = state.operation.sync.as_ref().is_some_and(|sync| sync.dry_run);
+        if !is_dry && (has_succeeded || matches!(progress, Progress::Failed { .. })) {
+            let hooks = results.list().iter().filter(|result| {
+                result.hook_type != HookType::None
+                    && result.status == bulkhead_api::ResultCode::Synced
+            });
+            let applies: fn(bulkhead_plan::DeletePolicy) -> bool =
+                if has_succeeded { |policy| policy.on_success } else { |policy| policy.on_failure };
+            let spent = spent_hooks(&self.objects, hooks.map(|hook| hook.key()), applies);
+            if !spent.is_empty() {
+                self.checkpoint(state, results).await?;
+                delete_hooks(&self.objects, &spent).await;
+            }
+        }
+        match progress {
+            Progress::Succeeded => {
+                if let Some(result) = state.sync_result.as_mut().filter(|_| !is_dry) {
+                    result.managed_namespace_metadata = self
+                        .app
+                        .spec
+                        .sync_policy
+                        .as_ref()
+                        .and_then(|policy| policy.managed_namespace_metadata.clone());
+                }
+                operation::finish(
+                    state,
+                    Phase::Succeeded,
+                    "successfully synced (all tasks run)".into(),
+                    Timestamp::now(),
+                );
+            }
+            Progress::Failed { message, is_lasting } => {
+                self.fail(state, Phase::Failed, &message, is_lasting)
+            }
+            Progress::Waiting { message, polls } => {
+                state.message = message;
+                if polls {
+                    self.memory.wake_after(POLL);
+                }
+            }
+            Progress::Checkpoint | Progress::Stale => {}
+        }
+        Ok(())
+    }
+
+    /// The namespace that `CreateNamespace=true` asks for, unless a manifest declares it.
+    fn namespace_to_create(&self, desired: &Desired, options: Options) -> Option<DesiredObject> {
+        let name = self.objects.admitted().namespace();
+        let metadata = self
+            .app
+            .spec
+            .sync_policy
+            .as_ref()
+            .and_then(|policy| policy.managed_namespace_metadata.as_ref());
+        let is_needed =
+            metadata.is_some() || !self.objects.shared.world.current().has_namespace(name);
+        (options.create_namespace()
+            && is_needed
+            && !name.is_empty()
+            && desired.get(&ObjectKey::of_namespace(name)).is_none())
+        .then(|| DesiredObject::namespace(name, metadata, self.objects.tracking()))
+    }
+
+    /// The work that `namespace` needs, if any.
+    async fn namespace_item<'n>(&self, namespace: &'n DesiredObject) -> Option<Item<'n>> {
+        let (objects, key) = (&self.objects, &namespace.key);
+        let item = |live, state| Some(Item::declared(namespace, live, state));
+        if let Err(refusal) = objects.admitted().permits(key) {
+            return item(None, State::Denied(refusal.to_string()));
+        }
+        let is_known =
+            objects.shared.world.current().has_namespace(&key.name) || objects.live(key).is_some();
+        let fetched = if is_known { objects.fetch(key, "").await } else { Ok(None) };
+        let has_metadata = self
+            .app
+            .spec
+            .sync_policy
+            .as_ref()
+            .is_some_and(|policy| policy.managed_namespace_metadata.is_some());
+        match fetched.map(|fetched| fetched.map(|fetched| fetched.live)) {
+            Err(failure) => item(None, State::Unknown(failure.to_string())),
+            Ok(None) => item(None, State::Missing),
+            Ok(Some(_)) if !has_metadata => None,
+            Ok(Some(live)) if live.owner == Owner::Nobody || objects.owns(&live) => {
+                item(Some(live), State::Found(Finding::Refused))
+            }
+            Ok(Some(_)) => item(
+                None,
+                State::Taken(
+                    "another application manages it; remove managedNamespaceMetadata".into(),
+                ),
+            ),
+        }
+    }
+}
+
+fn keep(state: &mut OperationState, results: &Results) {
+    if let Some(result) = &mut state.sync_result {
+        result.resources = results.list().to_vec();
+    }
+}
+
+/// Puts a finished operation into the draft.
+pub(crate) fn end(draft: &mut crate::record::Draft, state: OperationState) {
+    let app = &mut draft.app;
+    app.operation.take_if(|request| *request == state.operation);
+    operation::remember(&mut app.status.history, &state, &app.spec);
+    let (severity, outcome) = match state.phase {
+        Phase::Succeeded => (Severity::Normal, "succeeded".to_owned()),
+        _ => (Severity::Warning, format!("failed: {}", state.message)),
+    };
+    draft.notes.push(Note {
+        severity,
+        reason: "OperationCompleted",
+        message: describe(&state, &outcome),
+    });
+    app.status.operation_state = Some(state);
+}
+
+fn describe(state: &OperationState, outcome: &str) -> String {
+    let is_partial = state.operation.sync.as_ref().is_some_and(|sync| !sync.resources.is_empty());
+    let revisions = state
+        .sync_result
+        .as_ref()
+        .map(|result| format!(" to {}", Versions::of_result(result).revisions.join(", ")));
+    format!(
+        "{} operation{} {outcome}",
+        if is_partial { "Partial sync" } else { "Sync" },
+        revisions.unwrap_or_default()
+    )
+}

@@ -1,0 +1,95 @@
+//! `bulkhead run`: starts components in one process.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use bulkhead_cluster::{Cluster, follow_settings};
+use bulkhead_source::Sources;
+use clap::{Args, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// What to run. The default is everything.
+    components: Vec<Component>,
+    /// The cluster. The default is the one that kubectl would use, or else the Pod's.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The control namespace, which holds the settings and the AppProjects.
+    #[arg(long, short, env = "BULKHEAD_NAMESPACE", default_value = "argocd")]
+    namespace: String,
+    /// Where fetched repositories are kept. The default is ~/.cache/bulkhead.
+    #[arg(long, env = "BULKHEAD_CACHE_DIR", value_name = "FOLDER")]
+    cache_dir: Option<PathBuf>,
+    /// What to log, such as `debug` or `info,bulkhead_source=debug`.
+    #[arg(long, env = "BULKHEAD_LOG", value_name = "FILTER", default_value = "info")]
+    log: String,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Component {
+    /// Syncs Applications.
+    Controller,
+    /// Compiles AppProjects into RBAC.
+    Operator,
+}
+
+impl Arguments {
+    fn wants(&self, component: Component) -> bool {
+        self.components.is_empty() || self.components.contains(&component)
+    }
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    // The client library would log the bodies of failed answers, which can quote a Secret.
+    let filter = EnvFilter::try_new(format!("{},kube_client=off", arguments.log))
+        .context("cannot read --log")?;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        // All state is in the cluster, so stopping at any moment is as safe as a crash.
+        tokio::select! {
+            outcome = serve(arguments) => outcome,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    outcome
+}
+
+async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+    let cache_dir =
+        arguments.cache_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".cache/bulkhead")));
+    let sources = Sources::new(cache_dir.context("there is no home folder; pass --cache-dir")?);
+    let cluster = Cluster::connect(arguments.kubeconfig.as_deref()).await?;
+    let mut components = JoinSet::new();
+    if arguments.wants(Component::Operator) {
+        let (first_pass, compiled) = oneshot::channel();
+        components.spawn(bulkhead_operator::run(
+            cluster.clone(),
+            arguments.namespace.clone(),
+            first_pass,
+            CancellationToken::new(),
+        ));
+        // Syncs would only wait for their projects' RBAC.
+        compiled.await.context("the operator stopped")?;
+    }
+    if arguments.wants(Component::Controller) {
+        let settings = follow_settings(&cluster.client, &arguments.namespace).await;
+        components.spawn(bulkhead_controller::run(cluster.clone(), settings, sources.clone()));
+    }
+    components.join_next().await.transpose()?;
+    anyhow::bail!("a component stopped")
+}
