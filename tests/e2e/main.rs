@@ -1,0 +1,15 @@
+//! The `bulkhead` program against a real API server and Git server.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bad_input;
+mod basics;
+mod deletion;
+mod differences;
+mod harness;
+mod manifests;
+mod operations;
+mod ordering;
+mod sharing;
+mod takeover;
+mod tenancy;
