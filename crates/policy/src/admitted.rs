@@ -10,7 +10,9 @@ use crate::destinations::Reach;
 use crate::identity::RESERVED_PREFIX;
 use crate::rbac::RBAC_GROUP;
 use crate::windows::{self, Target};
-use crate::{ClusterRef, Identity, Project, Refusal, RepoUrl, Scheme, SyncRequest, Window};
+use crate::{
+    ClusterRef, Identity, Project, Refusal, RepoUrl, SignatureDemand, SyncRequest, Window,
+};
 
 const MAX_SOURCES: usize = 100;
 
@@ -44,10 +46,6 @@ impl AdmittedSource {
             RepoUrl::parse(&spec.repo_url).map_err(|error| Refusal::RepoUrl { position, error })?;
         if !project.permits_repo(&url) {
             return Err(Refusal::Repo { project: project.name().into(), url: url.into() });
-        }
-        let is_git = spec.chart.is_empty() && url.scheme() != Scheme::Oci;
-        if is_git && project.demands_signature(&url) {
-            return Err(Refusal::Signature { project: project.name().into(), url: url.into() });
         }
         Ok(Self { url, spec: spec.clone() })
     }
@@ -149,10 +147,15 @@ impl Admitted {
         self.project().permits_repo(url)
     }
 
+    /// What a revision of the Git repository at `url` must meet, all of it, before it is rendered.
+    pub fn signature_demands(&self, url: &RepoUrl) -> Vec<SignatureDemand> {
+        self.project().signatures.on(url)
+    }
+
     /// Whether `operation.sync.manifests` may stand in for the sources.
     pub fn permits_inline_manifests(&self) -> bool {
         let project = self.project();
-        let is_unsigned = |source: &AdmittedSource| !project.demands_signature(&source.url);
+        let is_unsigned = |source: &AdmittedSource| self.signature_demands(&source.url).is_empty();
         (self.in_control_namespace() || project.opts_into(annotation::ALLOW_INLINE_MANIFESTS))
             && self.sources.iter().all(is_unsigned)
     }

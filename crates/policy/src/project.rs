@@ -8,7 +8,8 @@ use crate::destinations::Destinations;
 use crate::fault::Faults;
 use crate::kinds::KindLists;
 use crate::namespaces::{NamespaceList, split_list};
-use crate::repos::{Coverage, RepoList};
+use crate::repos::RepoList;
+use crate::signatures::Signatures;
 use crate::{ClusterRef, Fault, Identity, RepoUrl, Severity, identity, validate, windows};
 
 /// Everything that a [`Project`] is made from. Equal inputs give equal answers.
@@ -67,8 +68,7 @@ pub struct Project {
     faults: Vec<Fault>,
     pub(crate) source_namespaces: NamespaceList,
     repos: RepoList,
-    /// The repositories of each policy that demands signatures.
-    signed_repos: Vec<Coverage>,
+    pub(crate) signatures: Signatures,
     pub(crate) destinations: Destinations,
     pub(crate) namespaced_kinds: KindLists,
     pub(crate) cluster_kinds: KindLists,
@@ -93,7 +93,7 @@ impl Project {
                 faults,
             ),
             repos: RepoList::new("sourceRepos", &spec.source_repos, faults),
-            signed_repos: signed_repos(spec, faults),
+            signatures: Signatures::new(spec, faults),
             destinations: Destinations::new(name, &spec.destinations, only_scoped, faults),
             namespaced_kinds: KindLists::namespaced(spec, faults),
             cluster_kinds: KindLists::cluster_scoped(spec, faults),
@@ -181,11 +181,6 @@ impl Project {
         self.inputs.extensions.get(annotation).is_some_and(|value| value.trim() == "true")
     }
 
-    pub(crate) fn demands_signature(&self, url: &RepoUrl) -> bool {
-        !self.spec().signature_keys.is_empty()
-            || self.signed_repos.iter().any(|list| list.contains(url))
-    }
-
     pub(crate) fn ignores_orphan(&self, key: &ObjectKey) -> bool {
         self.ignored_orphans.iter().any(|[group, kind, name]| {
             group.matches(&key.kind.group)
@@ -193,15 +188,6 @@ impl Project {
                 && name.matches(&key.name)
         })
     }
-}
-
-fn signed_repos(spec: &ProjectSpec, faults: &mut Faults) -> Vec<Coverage> {
-    let policies = spec.source_integrity.iter().flat_map(|integrity| &integrity.git.policies);
-    let lists = policies.filter(|policy| policy.gpg.mode != "none").map(|policy| {
-        let urls: Vec<_> = policy.repos.iter().map(|repo| &repo.url).collect();
-        Coverage::new("sourceIntegrity", &urls, faults)
-    });
-    lists.collect()
 }
 
 fn orphan_globs(pattern: &OrphanPattern, faults: &mut Faults) -> Option<[Glob; 3]> {

@@ -54,11 +54,6 @@ pub enum Refusal {
     )]
     Repo { project: String, url: Box<RepoUrl> },
     #[error(
-        "project {project:?} demands signed commits from {url}, and Bulkhead cannot verify \
-         signatures: remove the project's signatureKeys or sourceIntegrity to sync without them"
-    )]
-    Signature { project: String, url: Box<RepoUrl> },
-    #[error(
         "{key} is not permitted in project {project:?}: remove it, or have it {} the project's \
          {field}", if *.is_denied { "taken off" } else { "added to" }
     )]

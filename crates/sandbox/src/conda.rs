@@ -13,7 +13,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 const CHANNEL: &str = "https://conda.anaconda.org/conda-forge/linux-64";
 
-/// One build of a package. Its programs must need no other package.
+/// One build of a package. If it names no programs, all its programs and libraries are taken.
 pub(crate) struct Package {
     pub(crate) file: &'static str,
     pub(crate) sha256: &'static str,
@@ -71,6 +71,9 @@ impl Package {
     }
 
     fn extract(&self, tar: impl Read, folder: &Path) -> Result<()> {
+        if self.programs.is_empty() {
+            return extract_runtime(tar, folder);
+        }
         let mut missing = self.programs.to_vec();
         for entry in tar::Archive::new(tar).entries()? {
             let mut entry = entry?;
@@ -85,6 +88,18 @@ impl Package {
         }
         bail!("{} does not hold {}", self.file, missing.join(", "))
     }
+}
+
+fn extract_runtime(tar: impl Read, folder: &Path) -> Result<()> {
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?;
+        let is_library = path.starts_with("lib") && path.to_string_lossy().contains(".so");
+        if is_library || path.starts_with("bin") || path.starts_with("libexec") {
+            entry.unpack_in(folder)?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -30,6 +30,10 @@ impl Authority {
         self.sign(&subject("localhost", &["localhost", "127.0.0.1"])?)
     }
 
+    pub(crate) fn client(&self, name: &str) -> Result<Credential> {
+        self.sign(&subject(name, &[])?)
+    }
+
     /// Kubernetes takes the user from a certificate's common name, and groups from organisations.
     pub(crate) fn kubeconfig(&self, url: &str, user: &str, group: Option<&str>) -> Result<Value> {
         let mut params = subject(user, &[])?;

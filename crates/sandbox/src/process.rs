@@ -16,6 +16,15 @@ pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
+/// Runs `command` to its end, and returns its output. A failure is an error with its complaint.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    if !output.status.success() {
+        bail!("{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    }
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
+
 /// A shell, leading a new process group, that runs a script once this value is dropped or this
 /// process ends. It waits for the end of a pipe, which the kernel closes even after SIGKILL.
 pub(crate) struct Undertaker(Child);

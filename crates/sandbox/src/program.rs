@@ -55,22 +55,11 @@ impl Program {
     /// Where the program is. Blocks to fetch it if it is not in the cache.
     pub fn path(self) -> Result<PathBuf> {
         let name = self.name();
-        if let Some(folder) = std::env::var_os(OWN_PROGRAMS) {
-            let path = std::path::absolute(folder)?.join(name);
-            ensure!(
-                path.is_file(),
-                "{} is missing: add it, or unset {OWN_PROGRAMS}",
-                path.display()
-            );
+        if let Some(path) = own_copy(name)? {
             return Ok(path);
         }
-        ensure!(
-            (OS, ARCH) == ("linux", "x86_64"),
-            "no build of {name} is pinned for {OS} on {ARCH}: \
-             put one in a folder and name that folder in {OWN_PROGRAMS}"
-        );
         let (package, file) = self.source();
-        let folder = cached(&package).with_context(|| format!("cannot fetch {name}"))?;
+        let folder = cached(&[package]).with_context(|| format!("cannot fetch {name}"))?;
         Ok(folder.join(file))
     }
 
@@ -87,9 +76,25 @@ impl Program {
     }
 }
 
-/// The folder of a package appears whole or not at all, and one process at a time fills it.
-fn cached(package: &Package) -> Result<PathBuf> {
-    let cache = cache_folder()?;
+/// What the user has put in place of the pinned build of `name`.
+pub(crate) fn own_copy(name: &str) -> Result<Option<PathBuf>> {
+    if let Some(folder) = std::env::var_os(OWN_PROGRAMS) {
+        let path = std::path::absolute(folder)?.join(name);
+        ensure!(path.exists(), "{} is missing: add it, or unset {OWN_PROGRAMS}", path.display());
+        return Ok(Some(path));
+    }
+    ensure!(
+        (OS, ARCH) == ("linux", "x86_64"),
+        "no build of {name} is pinned for {OS} on {ARCH}: \
+         put one in a folder and name that folder in {OWN_PROGRAMS}"
+    );
+    Ok(None)
+}
+
+/// The folder is named after the first package. It appears whole or not at all, and one process at
+/// a time fills it.
+pub(crate) fn cached(packages: &[Package]) -> Result<PathBuf> {
+    let (cache, package) = (cache_folder()?, &packages[0]);
     let folder = cache.join(package.stem());
     if folder.is_dir() {
         return Ok(folder);
@@ -100,7 +105,7 @@ fn cached(package: &Package) -> Result<PathBuf> {
     if !folder.is_dir() {
         let partial = cache.join(format!("{}.partial", package.stem()));
         fs::create_dir_all(&partial)?;
-        package.install(&partial)?;
+        packages.iter().try_for_each(|package| package.install(&partial))?;
         fs::rename(&partial, &folder)?;
     }
     Ok(folder)

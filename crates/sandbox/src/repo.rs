@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::git_server::Traffic;
-use crate::{Fault, GitServer};
+use crate::{Fault, GitServer, output_of};
 
 /// A `git` command that none of the user's settings reach.
 pub(crate) fn git_in(folder: &Path) -> Command {
@@ -99,10 +99,7 @@ impl Repo {
 
     /// Runs any other `git` command in the working tree, and returns its output.
     pub fn git(&self, arguments: &[&str]) -> Result<String> {
-        let output = git_in(&self.folder).args(arguments).output().context("cannot start git")?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "git {} failed: {complaint}", arguments.join(" "));
-        Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+        output_of(git_in(&self.folder).args(arguments))
     }
 
     /// Makes this repository misbehave, or with `None` work again.

@@ -12,15 +12,17 @@ use crate::tool::Output;
 use crate::{Feature, FileProblem, SourceError};
 
 /// Folders can name each other many times over, so a small repository can hold billions of paths.
-const MAX_ENTRIES: usize = 100_000;
+pub(crate) const MAX_ENTRIES: usize = 100_000;
 /// Bounds the recursion and the memory of a listing.
-const MAX_RELATIVE_PATH_BYTES: usize = MAX_PATH_BYTES / 4;
+pub(crate) const MAX_RELATIVE_PATH_BYTES: usize = MAX_PATH_BYTES / 4;
 const EXTENSIONS: [&str; 4] = [".yaml", ".yml", ".json", ".jsonnet"];
 
 /// The files that a directory source reads, found without reading any.
 pub(crate) struct Listing {
     snapshot: Snapshot,
     files: Vec<(String, ObjectId)>,
+    /// The Jsonnet files, which a tool reads.
+    pub programs: Vec<String>,
 }
 
 impl Listing {
@@ -41,7 +43,10 @@ impl Listing {
             files: Vec::new(),
         };
         walk.folder("", folder.node.id)?;
-        Ok(Self { snapshot: snapshot.clone(), files: walk.files })
+        let (programs, files): (Vec<_>, _) =
+            walk.files.into_iter().partition(|(path, _)| path.ends_with(".jsonnet"));
+        let programs = programs.into_iter().map(|(path, _)| path).collect();
+        Ok(Self { snapshot: snapshot.clone(), files, programs })
     }
 
     pub fn add_to_key(&self, key: &mut KeyBuilder) {
@@ -127,9 +132,6 @@ impl Walk<'_> {
             }
         }
         if is_wanted && node.kind == Kind::File {
-            if relative.ends_with(".jsonnet") {
-                return Err(Feature::Jsonnet.needed_by(path));
-            }
             self.files.push((path, node.id));
         }
         Ok(())

@@ -63,6 +63,9 @@ pub enum SourceError {
         /// What is wrong, and what to change.
         problem: String,
     },
+    /// Helm, Kustomize, Jsonnet or a plugin gave no manifests.
+    #[error(transparent)]
+    Tool(#[from] crate::ToolError),
     /// Reading the source took too long.
     #[error("reading the source took more than {0:?}; split the app or exclude files")]
     TooSlow(Duration),
@@ -78,26 +81,10 @@ pub enum SourceError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message is the description")]
 pub enum Feature {
-    #[error("Helm charts are")]
-    Helm,
-    #[error("Kustomize is")]
-    Kustomize,
-    #[error("Jsonnet is")]
-    Jsonnet,
-    #[error("config management plugins are")]
-    Plugin,
-    #[error("OCI artifacts are")]
-    Oci,
-    #[error("repositories over SSH are")]
-    Ssh,
-    #[error("Git submodules are")]
+    #[error("submodules that `.gitmodules` does not list are")]
     Submodules,
-    #[error("Git LFS is")]
+    #[error("without `enableLfs` in the repository's Secret, Git LFS is")]
     Lfs,
-    #[error("version ranges are")]
-    VersionRange,
-    #[error("parameter override files are")]
-    Overrides,
 }
 
 /// Why a repository could not be fetched.
@@ -107,8 +94,14 @@ pub enum FetchError {
     #[error("project `{0}` does not allow it; an administrator must add it to `sourceRepos`")]
     NotPermitted(String),
     /// It does not exist or may not be read. The two look alike on purpose.
-    #[error("the repository does not exist or needs credentials; check `repoURL`")]
+    #[error(
+        "the repository does not exist or needs credentials; check `repoURL`, or add a \
+         repository Secret for it"
+    )]
     NoAccess,
+    /// Its credentials, its content or its signatures will not do.
+    #[error(transparent)]
+    Problem(crate::RepoProblem),
     /// The server points to another address, which the project's rules have not seen.
     #[error("the server redirects to another address; put that address in `repoURL`")]
     Redirected,
@@ -162,6 +155,9 @@ pub enum FileProblem {
     /// The source has too many files and folders.
     #[error("the source holds more than {0} files and folders; choose a narrower `path`")]
     TooManyEntries(usize),
+    /// `.gitmodules` is too large.
+    #[error("it is larger than {0} bytes; list fewer submodules")]
+    ListTooLong(u64),
     /// A path is too long.
     #[error("a path below this is longer than {0} bytes; flatten the folders")]
     PathTooLong(usize),

@@ -22,6 +22,18 @@ pub enum Freshness {
     After(Instant),
 }
 
+impl Freshness {
+    /// An answer will do until it is this old.
+    pub(crate) fn within(age: Duration) -> Self {
+        Instant::now().checked_sub(age).map_or(Self::Cached, Self::After)
+    }
+
+    /// For asking again about a version that may have been published since the last answer.
+    pub(crate) fn after_a_miss() -> Self {
+        Self::within(FAILURE_LIFETIME)
+    }
+}
+
 type Outcome = Result<(), SourceError>;
 
 /// The last outcome of each question `Q`. One request is under way at a time.

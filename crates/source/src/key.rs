@@ -15,6 +15,12 @@ impl fmt::Debug for ContentKey {
     }
 }
 
+impl ContentKey {
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
 /// Collects the inputs of a render.
 #[derive(Default)]
 pub(crate) struct KeyBuilder(Sha256);
@@ -25,6 +31,15 @@ impl KeyBuilder {
         let input = input.as_ref();
         self.0.update(input.len().to_le_bytes());
         self.0.update(input);
+        self
+    }
+
+    /// Adds a list, and where it ends.
+    pub fn add_all(&mut self, inputs: impl IntoIterator<Item: AsRef<[u8]>>) -> &mut Self {
+        for input in inputs {
+            self.add(input);
+        }
+        self.0.update(usize::MAX.to_le_bytes());
         self
     }
 

@@ -34,7 +34,7 @@ impl Limits {
     }
 }
 
-fn setting<T>(settings: &Settings, key: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+pub(crate) fn setting<T>(settings: &Settings, key: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
     let text = settings.get(key)?;
     let value = parse(text);
     if value.is_none() {
@@ -43,13 +43,13 @@ fn setting<T>(settings: &Settings, key: &str, parse: fn(&str) -> Option<T>) -> O
     value
 }
 
-fn parse_time(text: &str) -> Option<Duration> {
+pub(crate) fn parse_time(text: &str) -> Option<Duration> {
     let time: jiff::SignedDuration = text.parse().ok()?;
     time.try_into().ok().filter(|time: &Duration| !time.is_zero())
 }
 
 /// Reads a size such as `10M` or `1.5Gi`. Zero means no limit, as in Argo CD.
-fn parse_size(text: &str) -> Option<u64> {
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let units = [["", ""], ["k", "Ki"], ["M", "Mi"], ["G", "Gi"], ["T", "Ti"]];
     let unit = &text[number.len()..];

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::{Feature, SourceError};
 
 /// A file that holds this text is left out.
-const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
+pub(crate) const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/";
 /// A document with two of these keys was meant as a manifest.
 const TELLTALE_KEYS: [&str; 5] = ["apiversion", "kind", "metadata", "spec", "items"];
@@ -37,6 +37,33 @@ impl std::fmt::Debug for Manifest {
 pub fn parse_manifests(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, SourceError> {
     let file = File::decode(name, bytes);
     file.manifests(file.documents().map_err(|error| file.error(error.line, error.cause))?)
+}
+
+/// Reads what a tool printed, a document at a time. A document is named by the `# Source:` comment
+/// before it, which Helm and Jsonnet write, or else by `name` and its line in the whole output.
+pub(crate) fn parse_output(
+    name: &str,
+    bytes: &[u8],
+    mut keep: impl FnMut(&str, Vec<Manifest>) -> Result<(), SourceError>,
+) -> Result<(), SourceError> {
+    let whole = File::decode(name, bytes);
+    let mut lines_before = 0;
+    for piece in whole.text.strip_prefix("---\n").unwrap_or(&whole.text).split("\n---\n") {
+        let named = piece.strip_prefix("# Source: ").and_then(|rest| rest.split_once('\n'));
+        let (name, text) = named.unwrap_or((name, piece));
+        let offset = if named.is_some() { 0 } else { lines_before };
+        // The line break before `---` belongs to a block of text that ends there.
+        let is_last =
+            piece.as_bytes().as_ptr_range().end == whole.text.as_bytes().as_ptr_range().end;
+        let text = if is_last { text.into() } else { format!("{text}\n").into() };
+        let file = File { name, text, is_malformed: whole.is_malformed };
+        let documents =
+            file.documents().map_err(|error| file.error(error.line + offset, error.cause))?;
+        let shifted = documents.into_iter().map(|it| Document { line: it.line + offset, ..it });
+        keep(name, file.manifests(shifted.collect())?)?;
+        lines_before += piece.matches('\n').count() + 2;
+    }
+    Ok(())
 }
 
 /// Reads a file of a directory source, which need not be meant for Kubernetes at all.

@@ -30,8 +30,10 @@ pub enum RepoProblem {
          to `argocd-tls-certs-cm`, under the host's name"
     )]
     Untrusted(String),
-    #[error("`{0}` cannot be read; it must be PEM text, and a key must have no passphrase")]
+    #[error("`{0}` cannot be used; write PEM text, with a key that fits and has no passphrase")]
     Pem(&'static str),
+    #[error("a SOCKS proxy works only for Git; set `proxy` to an HTTP one")]
+    Socks,
     #[error("cannot run `{0}`; an administrator must install it")]
     NoProgram(&'static str),
     #[error("GitHub gives the App no token; check `githubAppID`, its installation and its key")]

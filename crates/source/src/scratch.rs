@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 const SHARE_PREFIX: &str = "bulkhead-process-";
 const PRIVATE: u32 = 0o700;
@@ -26,12 +26,20 @@ impl Scratch {
     }
 
     pub fn folder(&self) -> io::Result<TempDir> {
+        TempDir::new_in(self.share()?)
+    }
+
+    pub fn file(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.share()?)
+    }
+
+    fn share(&self) -> io::Result<PathBuf> {
         let mut share = self.share.lock();
         let (folder, _) = match &mut *share {
             Some(share) if share.0.path().is_dir() => share,
             missing => missing.insert(self.claim_share()?),
         };
-        TempDir::new_in(folder)
+        Ok(folder.path().to_owned())
     }
 
     fn claim_share(&self) -> io::Result<(TempDir, File)> {

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use gix_hash::ObjectId;
+use sha2::{Digest, Sha256};
 
 use crate::{Feature, FileProblem, SourceError};
 
@@ -56,6 +57,18 @@ impl Folder {
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, Node)> {
         self.0.iter().map(|(name, node)| (&**name, *node))
+    }
+
+    /// An id for a folder that is not one of Git's.
+    pub fn content_id(&self) -> ObjectId {
+        content_id(self.entries().fold(
+            Sha256::new_with_prefix("folder\0"),
+            |hash, (name, node)| {
+                hash.chain_update(name)
+                    .chain_update([0, node.kind as u8])
+                    .chain_update(node.id.as_bytes())
+            },
+        ))
     }
 
     /// About how much memory it takes.
@@ -129,4 +142,9 @@ fn steps(path: &str) -> Result<Vec<String>, FileProblem> {
 /// The path of `name` in `folder`, where the empty path is the root.
 pub(crate) fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// A hash, cut to the length of Git's ids.
+pub(crate) fn content_id(hash: Sha256) -> ObjectId {
+    ObjectId::from_bytes_or_panic(&hash.finalize()[..20])
 }

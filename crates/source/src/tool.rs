@@ -1,14 +1,16 @@
 //! Decides which tool renders a source, and prepares its work.
 
+use std::sync::Arc;
+
 use bulkhead_api::ApplicationSource;
 
 use crate::directory::Listing;
 use crate::key::KeyBuilder;
 use crate::limits::{Deadline, Limits};
-use crate::snapshot::{Folder, Kind, Snapshot, join};
-use crate::{Feature, FileProblem, Manifest, Revision, SourceError};
-
-const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+use crate::manifest::parse_output;
+use crate::snapshot::{Folder, Kind};
+use crate::tools::{Action, Context, Input, Site, helm, jsonnet, kustomize, overrides, plugin};
+use crate::{FileProblem, Manifest, SourceError};
 
 /// The tool that renders a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +59,7 @@ impl SourceType {
 
     fn detect(folder: &Folder) -> Self {
         let has = |name| folder.get(name).is_some_and(|node| node.kind != Kind::Folder);
-        if KUSTOMIZATIONS.into_iter().any(has) {
+        if kustomize::FILE_NAMES.into_iter().any(has) {
             Self::Kustomize
         } else if has("Chart.yaml") {
             Self::Helm
@@ -67,75 +69,93 @@ impl SourceType {
     }
 }
 
-/// One source of an app, with its files at hand.
-pub(crate) struct Input {
-    pub spec: ApplicationSource,
-    pub revision: Revision,
-    pub snapshot: Snapshot,
-}
-
-/// The work of rendering one source. Preparing it is cheap, and tells its key.
-pub(crate) enum Job {
-    /// The source only lends its files to others.
-    Nothing,
-    Directory(Listing),
+/// The work of rendering one source. Preparing it runs no tool, and tells its key.
+#[derive(Default)]
+pub(crate) struct Job {
+    /// `None` if the source only lends its files to others.
+    pub source_type: Option<SourceType>,
+    listing: Option<Listing>,
+    pub action: Option<Arc<Action>>,
 }
 
 impl Job {
-    /// `app` is the name that override files know the app by.
-    pub fn prepare(input: &Input, app: &str, deadline: Deadline) -> Result<Self, SourceError> {
-        let Input { spec, revision, snapshot } = input;
-        if spec.path.is_empty() {
-            return Ok(Self::Nothing);
+    pub fn prepare(
+        context: &Context,
+        index: usize,
+        deadline: Deadline,
+    ) -> Result<Self, SourceError> {
+        let spec = context.admitted.sources()[index].spec();
+        let Input { revision, snapshot } = &context.inputs[index];
+        if spec.path.is_empty() && spec.chart.is_empty() {
+            return Ok(Self::default());
         }
-        let found = snapshot.find(&spec.path)?.filter(|found| found.node.kind == Kind::Folder);
-        let found = found.ok_or_else(|| SourceError::UnknownPath {
+        let path = if spec.chart.is_empty() { &*spec.path } else { "" };
+        let folder = snapshot.find(path)?.filter(|found| found.node.kind == Kind::Folder);
+        let folder = &folder.ok_or_else(|| SourceError::UnknownPath {
             path: spec.path.clone(),
             revision: revision.to_string(),
         })?;
-        let folder = snapshot.objects.folder(found.node.id)?;
-        for name in [".argocd-source.yaml", &format!(".argocd-source-{app}.yaml")] {
-            if folder.get(name).is_some() {
-                return Err(Feature::Overrides.needed_by(join(&found.path, name)));
-            }
-        }
-        match SourceType::explicit(spec)?.unwrap_or_else(|| SourceType::detect(&folder)) {
-            SourceType::Directory => {
-                let options = spec.directory.as_deref().cloned().unwrap_or_default();
-                Listing::new(snapshot, &found, &options, deadline).map(Self::Directory)
-            }
-            SourceType::Helm => Err(Feature::Helm.needed_by(&spec.path)),
-            SourceType::Kustomize => Err(Feature::Kustomize.needed_by(&spec.path)),
-            SourceType::Plugin => Err(Feature::Plugin.needed_by(&spec.path)),
+        let site = Site { context, index, spec, folder, deadline };
+        Self::choose(&Site { spec: &*overrides::apply(&site)?, ..site })
+    }
+
+    fn choose(site: &Site) -> Result<Self, SourceError> {
+        let of = |tool, action| Self {
+            source_type: Some(tool),
+            listing: None,
+            action: Some(Arc::new(action)),
+        };
+        let tool = match SourceType::explicit(site.spec)? {
+            Some(tool) => tool,
+            None => match plugin::discovered(site)? {
+                Some(action) => return Ok(of(SourceType::Plugin, action)),
+                None if !site.spec.chart.is_empty() => SourceType::Helm,
+                None => SourceType::detect(&*site.snapshot().objects.folder(site.folder.node.id)?),
+            },
+        };
+        match tool {
+            SourceType::Directory => Self::directory(site),
+            SourceType::Helm => Ok(of(tool, helm::plan(site)?)),
+            SourceType::Kustomize => Ok(of(tool, kustomize::plan(site)?)),
+            SourceType::Plugin => Ok(of(tool, plugin::plan(site)?)),
         }
     }
 
-    pub fn source_type(&self) -> Option<SourceType> {
-        match self {
-            Self::Nothing => None,
-            Self::Directory(_) => Some(SourceType::Directory),
-        }
+    fn directory(site: &Site) -> Result<Self, SourceError> {
+        let options = site.spec.directory.as_deref().cloned().unwrap_or_default();
+        let listing = Listing::new(site.snapshot(), site.folder, &options, site.deadline)?;
+        let action = match &*listing.programs {
+            [] => None,
+            files => Some(Arc::new(jsonnet::plan(site, &options.jsonnet, files)?)),
+        };
+        Ok(Self { source_type: Some(SourceType::Directory), listing: Some(listing), action })
     }
 
     /// Adds all that the manifests depend on.
     pub fn add_to_key(&self, key: &mut KeyBuilder) {
-        key.add(self.source_type().map_or("", SourceType::as_str));
-        match self {
-            Self::Nothing => {}
-            Self::Directory(listing) => listing.add_to_key(key),
-        }
+        key.add(self.source_type.map_or("", SourceType::as_str));
+        self.listing.iter().for_each(|listing| listing.add_to_key(key));
+        key.add_all(self.action.iter().map(|action| *action.key().as_bytes()));
     }
 
-    pub fn run(
+    /// Adds the plain manifests to `output`, and then those that the action `printed`.
+    pub fn read(
         &self,
+        printed: &[u8],
         limits: &Limits,
         deadline: Deadline,
-        output: &mut Output,
-    ) -> Result<(), SourceError> {
-        match self {
-            Self::Nothing => Ok(()),
-            Self::Directory(listing) => listing.render(limits, deadline, output),
+        mut output: Output,
+    ) -> Result<Output, SourceError> {
+        if let Some(listing) = &self.listing {
+            listing.render(limits, deadline, &mut output)?;
         }
+        if let Some(action) = &self.action {
+            parse_output(&action.origin(), printed, |name, manifests| {
+                deadline.check()?;
+                output.add(name, manifests)
+            })?;
+        }
+        Ok(output)
     }
 }
 
@@ -149,8 +169,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn new(limits: &Limits) -> Self {
-        Self { manifests: Vec::new(), source_index: 0, bytes: 0, limit: limits.output_bytes() }
+    pub fn new(limit: u64) -> Self {
+        Self { manifests: Vec::new(), source_index: 0, bytes: 0, limit }
     }
 
     /// Takes the manifests that came from the file at `path`.

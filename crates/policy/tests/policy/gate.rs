@@ -122,14 +122,19 @@ fn the_sources_of_an_operation_pass_the_gate_too() {
 
 #[test]
 fn a_demand_for_signatures_is_not_ignored() {
+    let demands = |spec| {
+        let admitted = admit(spec, &app()).unwrap();
+        admitted.signature_demands(admitted.sources()[0].url())
+    };
     let policy = |mode, url| {
         let policy = json!({"repos": [{"url": url}], "gpg": {"mode": mode, "keys": ["4AEE18F8"]}});
-        admit(json!({"sourceIntegrity": {"git": {"policies": [policy]}}}), &app())
+        demands(json!({"sourceIntegrity": {"git": {"policies": [policy]}}}))
     };
-    assert!(matches!(policy("head", "*"), Err(Refusal::Signature { .. })));
-    assert!(policy("none", "*").is_ok() && policy("head", "https://h.io/*").is_ok());
-    let keys = admit(json!({"signatureKeys": [{"keyID": "4AEE18F8"}]}), &app());
-    assert!(matches!(keys, Err(Refusal::Signature { .. })));
+    assert!(!policy("head", "*")[0].covers_history && policy("strict", "*")[0].covers_history);
+    assert!(policy("none", "*").is_empty() && policy("head", "https://h.io/*").is_empty());
+    assert!(!policy("head", "*")[0].lists("000000004AEE18F8"));
+    let keys = demands(json!({"signatureKeys": [{"keyID": "4aee18f83afdeb23"}]}));
+    assert!(keys[0].lists("5DE3E0509C47EA3CF04A42D34AEE18F83AFDEB23"));
 }
 
 #[test]

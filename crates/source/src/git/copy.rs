@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use gix_hash::{ObjectId, Prefix};
 use gix_object::tree::EntryKind;
-use gix_object::{CommitRefIter, Find, FindHeader, TagRefIter, TreeRefIter};
+use gix_object::{CommitRef, CommitRefIter, Find, FindHeader, TagRefIter, TreeRefIter};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -23,6 +23,7 @@ const MAX_STRUCTURE_BYTES: u64 = 8 << 20;
 /// The largest object that another may be stored as a difference from.
 const MAX_ALLOCATION_BYTES: usize = 128 << 20;
 const MAX_TAG_CHAIN: usize = 8;
+const SEAL: &[u8] = b"Argocd-gpg-seal";
 const FOLDER_CACHE_BYTES: usize = 2 << 20;
 
 /// A commit and its root folder.
@@ -30,6 +31,17 @@ const FOLDER_CACHE_BYTES: usize = 2 << 20;
 pub(super) struct Commit {
     pub id: ObjectId,
     pub tree: ObjectId,
+    pub lists_submodules: bool,
+}
+
+/// What a check of signatures needs of a commit or an annotated tag.
+pub(super) struct Signed {
+    /// A GnuPG signature, and the bytes that it covers.
+    pub signature: Option<[Vec<u8>; 2]>,
+    /// A commit's parents, or a tag's target.
+    pub leads_to: Vec<ObjectId>,
+    /// Whether its signer vouches for all the history before it.
+    pub is_seal: bool,
 }
 
 /// A bare repository that is deleted when its last reader is done.
@@ -111,7 +123,9 @@ impl LocalCopy {
                 }
                 Some((gix_object::Kind::Commit, Some(data))) => {
                     let tree = CommitRefIter::from_bytes(&data, HASH).tree_id();
-                    let commit = Commit { id: next, tree: tree.map_err(|_| malformed(next))? };
+                    let tree = tree.map_err(|_| malformed(next))?;
+                    let lists_submodules = self.folder(tree)?.get(super::extras::LIST).is_some();
+                    let commit = Commit { id: next, tree, lists_submodules };
                     self.commits.lock().insert(id, commit);
                     return Ok(Some(commit));
                 }
@@ -119,6 +133,40 @@ impl LocalCopy {
             }
         }
         Ok(None)
+    }
+
+    /// The annotated tags of `commit`.
+    pub fn tags_of(&self, refs: &Refs, commit: ObjectId) -> Result<Vec<ObjectId>, SourceError> {
+        let mut tags = Vec::new();
+        for (_, &id) in refs.iter().filter(|(name, _)| name.starts_with("refs/tags/")) {
+            if let Some((gix_object::Kind::Tag, Some(data))) =
+                self.object(id, MAX_STRUCTURE_BYTES)?
+                && TagRefIter::from_bytes(&data, HASH).target_id().is_ok_and(|it| it == commit)
+            {
+                tags.push(id);
+            }
+        }
+        Ok(tags)
+    }
+
+    pub fn signed(&self, id: ObjectId) -> Result<Signed, SourceError> {
+        let Some((kind, Some(data))) = self.object(id, MAX_STRUCTURE_BYTES)? else {
+            return Err(malformed(id));
+        };
+        let (signature, leads_to, is_seal) = if kind == gix_object::Kind::Tag {
+            let target =
+                TagRefIter::from_bytes(&data, HASH).target_id().map_err(|_| malformed(id))?;
+            let signature = TagRefIter::signature(&data).map(|(it, data)| (it.data.to_vec(), data));
+            (signature, vec![target], false)
+        } else {
+            let commit = CommitRef::from_bytes(&data, HASH).map_err(|_| malformed(id))?;
+            let signature = CommitRefIter::signature(&data, HASH).map_err(|_| malformed(id))?;
+            let is_seal = commit.message_trailers().any(|it| it.token.eq_ignore_ascii_case(SEAL));
+            (signature.map(|(it, data)| (it.to_vec(), data)), commit.parents().collect(), is_seal)
+        };
+        let signature = signature.filter(|(it, _)| it.starts_with(b"-----BEGIN PGP SIGNATURE"));
+        let signature = signature.map(|(it, data)| [it, data.to_bstring().into()]);
+        Ok(Signed { signature, leads_to, is_seal })
     }
 
     /// The one object whose id starts with `prefix`.

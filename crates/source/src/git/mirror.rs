@@ -7,17 +7,20 @@ use bulkhead_fair::Priority;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
+use super::Asker;
 use super::copy::LocalCopy;
+use super::hint::{self, Hints};
+use super::login::{self, KeyFiles};
 use super::program::Fetch;
-use super::target::{Refs, Scope};
-use super::{Asker, Shared};
+use super::target::{self, Refs, Scope};
 use crate::flight::{FAILURE_LIFETIME, Flights, Role};
-use crate::limits::Limits;
 use crate::remote::Remote;
 use crate::scratch::disk_usage;
 use crate::{FetchError, Freshness, SourceError, blocking};
 
 const MAX_REFS: usize = 100_000;
+/// How many refs that are no branch or tag a hint fetches. The others wait for the next poll.
+const MAX_HINTED_REFS: usize = 256;
 /// Asking Git whether to repack costs two more processes, so only one fetch in so many does.
 const REPACK_INTERVAL: u64 = 64;
 /// A repository that is malformed at its origin looks damaged however often it is fetched.
@@ -26,6 +29,10 @@ const REPLACEMENT_PAUSE: Duration = Duration::from_secs(60);
 /// One remote, and what is known of it.
 pub(super) struct Mirror {
     pub remote: Remote,
+    pub place: String,
+    pub hints: Mutex<Hints>,
+    /// Held while signatures are checked.
+    pub verifying: tokio::sync::Mutex<()>,
     flights: Flights<Scope>,
     state: Mutex<State>,
 }
@@ -53,7 +60,16 @@ impl Mirror {
             replaced: None,
             misses: LruCache::new(256),
         };
-        Self { remote, flights: Flights::new(), state: Mutex::new(state) }
+        let (place, (hints, verifying)) = (hint::place(&remote.url), Default::default());
+        Self { remote, place, hints, verifying, flights: Flights::new(), state: Mutex::new(state) }
+    }
+
+    /// One fetch that renews every ref of the copy.
+    pub fn scope_in_use(&self) -> Scope {
+        let refs = self.state.lock().refs.clone().unwrap_or_default();
+        let unusual = refs.keys().filter(|name| target::is_unusual(name)).take(MAX_HINTED_REFS);
+        let names: Vec<_> = unusual.map(ToString::to_string).collect();
+        if names.is_empty() { Scope::Usual } else { Scope::Refs(names) }
     }
 
     /// The copy and its refs, as the last successful fetch left them.
@@ -103,17 +119,19 @@ impl Mirror {
         scope: Scope,
         freshness: Freshness,
     ) -> Result<(), SourceError> {
-        let permit = || asker.shared.fetches.take(asker.tenant, Priority::Normal);
+        let permit = || asker.shared().fetches.take(asker.tenant, Priority::Normal);
         let (lead, permit) = match self.flights.join(&scope, freshness, permit).await {
             Role::Follow(outcome) => return outcome,
             Role::Lead(lead, permit) => (lead, permit),
         };
-        let (mirror, shared, limits) = (self.clone(), asker.shared.clone(), asker.limits);
+        let (mirror, fetcher, tenant) =
+            (self.clone(), asker.fetcher.clone(), asker.tenant.to_owned());
         // Others wait for this fetch, so it goes on when its caller leaves.
         crate::joined(tokio::spawn(async move {
-            let has_moved = mirror.fetch_or_replace(&shared, &scope, &limits).await;
+            let (asker, shared) = (fetcher.git_asker(&tenant), &fetcher.git);
+            let has_moved = mirror.fetch_or_replace(&asker, &scope).await;
             let outcome = has_moved.clone().map(drop);
-            shared.trim(&limits);
+            shared.trim(&asker.limits);
             lead.finish(scope, outcome.clone());
             drop(permit);
             if has_moved == Ok(true) {
@@ -127,12 +145,11 @@ impl Mirror {
     /// Tells whether the refs moved.
     async fn fetch_or_replace(
         &self,
-        shared: &Arc<Shared>,
+        asker: &Asker<'_>,
         scope: &Scope,
-        limits: &Limits,
     ) -> Result<bool, SourceError> {
         if let Some((copy, _)) = self.current() {
-            match self.fetch(copy, false, scope, limits).await {
+            match self.fetch(asker, copy, false, scope).await {
                 // The fault, or the excess, may lie in what earlier fetches left.
                 Err(
                     error @ (SourceError::Damaged(_)
@@ -145,19 +162,20 @@ impl Mirror {
             }
             self.discard();
         }
-        let shared = shared.clone();
+        let shared = asker.shared().clone();
         let copy = blocking(move || LocalCopy::create(&shared.scratch, shared.folders.clone()));
-        self.fetch(Arc::new(copy.await.map_err(SourceError::cache)?), true, scope, limits).await
+        self.fetch(asker, Arc::new(copy.await.map_err(SourceError::cache)?), true, scope).await
     }
 
     async fn fetch(
         &self,
+        asker: &Asker<'_>,
         copy: Arc<LocalCopy>,
         is_new: bool,
         scope: &Scope,
-        limits: &Limits,
     ) -> Result<bool, SourceError> {
-        let fetched = self.run_git(&copy, scope, limits).await.map_err(|cause| self.error(cause));
+        let fetched = self.run_git(asker, &copy, scope).await;
+        let limits = &asker.limits;
         let (before, bytes) = {
             let state = self.state.lock();
             (state.refs.clone(), state.bytes)
@@ -172,10 +190,10 @@ impl Mirror {
         })
         .await?;
         if bytes > limits.repository_bytes {
-            return Err(self.error(FetchError::TooLarge(limits.repository_bytes)));
+            return Err(self.remote.error(FetchError::TooLarge(limits.repository_bytes)));
         }
         if refs.len() > MAX_REFS {
-            return Err(self.error(FetchError::TooManyRefs(MAX_REFS)));
+            return Err(self.remote.error(FetchError::TooManyRefs(MAX_REFS)));
         }
         let mut state = self.state.lock();
         if !is_new && state.copy.is_none() {
@@ -187,17 +205,42 @@ impl Mirror {
 
     async fn run_git(
         &self,
+        asker: &Asker<'_>,
         copy: &LocalCopy,
         scope: &Scope,
-        limits: &Limits,
-    ) -> Result<(), FetchError> {
-        let (repack, needs_git_suffix) = {
+    ) -> Result<(), SourceError> {
+        let authorization =
+            asker.fetcher.web_asker(asker.tenant, &self.remote).authorization().await?;
+        let (shared, access) = (asker.shared(), &self.remote.access);
+        let repack = {
             let mut state = self.state.lock();
             state.fetches += 1;
-            (state.fetches.is_multiple_of(REPACK_INTERVAL), state.needs_git_suffix)
+            state.fetches.is_multiple_of(REPACK_INTERVAL)
         };
-        let (url, login_url) = (&self.remote.url, self.remote.login_url.as_deref());
-        let fetch = Fetch { git_dir: copy.path(), url, login_url, scope, repack, limits };
+        let fetch = Fetch {
+            git_dir: copy.path(),
+            url: &login::address(&self.remote.url),
+            access,
+            keys: &KeyFiles::write(&shared.scratch, access).map_err(SourceError::cache)?,
+            authorization: authorization.as_deref(),
+            search_path: &shared.search_path(),
+            scope,
+            repack,
+            limits: &asker.limits,
+        };
+        match self.run_at_either_address(fetch).await {
+            // Logging in unasked saves a round trip, but a stale template must not shut out
+            // the public repositories below it.
+            Err(FetchError::NoAccess) if fetch.authorization.is_some() => {
+                self.run_at_either_address(Fetch { authorization: None, ..fetch }).await
+            }
+            result => result,
+        }
+        .map_err(|cause| self.remote.error(cause))
+    }
+
+    async fn run_at_either_address(&self, fetch: Fetch<'_>) -> Result<(), FetchError> {
+        let needs_git_suffix = self.state.lock().needs_git_suffix;
         if !needs_git_suffix {
             match fetch.run().await {
                 Err(FetchError::Redirected) if !fetch.url.ends_with(".git") => {}
@@ -212,9 +255,5 @@ impl Mirror {
             Err(FetchError::NoAccess) if !needs_git_suffix => Err(FetchError::Redirected),
             result => result,
         }
-    }
-
-    fn error(&self, cause: FetchError) -> SourceError {
-        SourceError::Fetch { url: self.remote.url.clone(), cause }
     }
 }

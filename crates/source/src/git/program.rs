@@ -1,5 +1,6 @@
 //! Runs `git fetch`, and says once what its failures mean.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,18 +9,19 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use super::login::KeyFiles;
 use super::target::Scope;
 use crate::limits::Limits;
+use crate::remote::Access;
 use crate::scratch::disk_usage;
-use crate::{FetchError, blocking};
+use crate::{FetchError, RepoProblem, blocking};
 
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_LINE_BYTES: u64 = 1024;
 const MAX_LINES: usize = 16;
 
 /// The administrator's variables that reach Git.
-const INHERITED: [&str; 10] = [
-    "PATH",
+const INHERITED: [&str; 9] = [
     "GIT_SSL_CAINFO",
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -47,15 +49,28 @@ const CONFIG: [(&str, &str); 10] = [
     ("http.lowSpeedLimit", "1"),
 ];
 
-/// Answers Git from the environment, which unlike a command line is hidden from other users.
-const LOGIN_HELPER: (&str, &str) =
-    ("credential.helper", r#"!f() { printf 'url=%s\n' "$BULKHEAD_LOGIN_URL"; }; f"#);
+/// What `ssh` and the shell say, and what it means. Git's own line after it tells nothing.
+const SSH_SIGNS: [(&str, FetchError); 7] = [
+    ("HOST IDENTIFICATION HAS CHANGED", FetchError::Problem(RepoProblem::ChangedHostKey)),
+    ("Host key verification failed", FetchError::Problem(RepoProblem::UnknownHostKey)),
+    ("Load key \"", FetchError::Problem(RepoProblem::Pem("sshPrivateKey"))),
+    ("ssh: not found", FetchError::Problem(RepoProblem::NoProgram("ssh"))),
+    ("Permission denied (", FetchError::NoAccess),
+    ("does not appear to be a git repository", FetchError::NoAccess),
+    ("Could not read from remote repository", FetchError::NoAccess),
+];
+const SSH_NETWORK_SIGNS: [&str; 5] =
+    ["ssh: ", "kex_exchange_", "Connection ", "Timeout, server", "Unable to negotiate"];
 
 /// One run of `git fetch`.
+#[derive(Clone, Copy)]
 pub(super) struct Fetch<'a> {
     pub git_dir: &'a Path,
     pub url: &'a str,
-    pub login_url: Option<&'a str>,
+    pub access: &'a Access,
+    pub keys: &'a KeyFiles,
+    pub authorization: Option<&'a str>,
+    pub search_path: &'a OsStr,
     pub scope: &'a Scope,
     /// Let Git repack the copy if it needs it.
     pub repack: bool,
@@ -67,12 +82,14 @@ impl Fetch<'_> {
         let child = self.command().spawn();
         let mut group = Group(child.map_err(|error| FetchError::NoProgram(error.to_string()))?);
         let stderr = group.0.stderr.take().expect("stderr is piped");
-        let finished = async { (own_lines(stderr).await, group.0.wait().await) };
+        let finished = async {
+            (own_lines(stderr, self.access.known_hosts.is_some()).await, group.0.wait().await)
+        };
         let time = self.limits.fetch_time;
         let error = tokio::select! {
-            (lines, status) = finished => match status {
+            ((lines, of_ssh), status) = finished => match status {
                 Ok(status) if status.success() => return Ok(()),
-                _ => classify(&lines),
+                _ => classify(&lines, of_ssh),
             },
             () = tokio::time::sleep(time) => FetchError::TimedOut(time),
             () = self.outgrown() => FetchError::TooLarge(self.limits.repository_bytes),
@@ -92,21 +109,23 @@ impl Fetch<'_> {
             .args(self.scope.refspecs())
             .env_clear()
             .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .env("PATH", self.search_path)
             .env("GIT_DIR", self.git_dir)
             .env("HOME", self.git_dir)
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_ALLOW_PROTOCOL", "https:http:git")
+            .env("GIT_ALLOW_PROTOCOL", "https:http:git:ssh")
             .env("GIT_ALLOC_LIMIT", "256m")
             // Ends a stalled fetch even if this process was killed and cannot.
             .env("GIT_HTTP_LOW_SPEED_TIME", (self.limits.fetch_time.as_secs() + 5).to_string())
-            .envs(self.login_url.map(|url| ("BULKHEAD_LOGIN_URL", url)))
             .env("LC_ALL", "C")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .process_group(0);
-        let config = CONFIG.into_iter().chain(self.login_url.map(|_| LOGIN_HELPER));
+        self.keys.present(self.access, &mut command);
+        let header = self.authorization.map(|value| format!("Authorization: {value}"));
+        let config = CONFIG.into_iter().chain(header.as_deref().map(|it| ("http.extraHeader", it)));
         for (index, (key, value)) in config.enumerate() {
             command.env("GIT_CONFIG_COUNT", (index + 1).to_string());
             command.env(format!("GIT_CONFIG_KEY_{index}"), key);
@@ -145,14 +164,21 @@ impl Drop for Group {
 }
 
 /// Git's first error lines. Those that it relays are dropped: the URL may be that of any server
-/// that Bulkhead can reach, and its replies are not for the tenant to read.
-async fn own_lines(stderr: impl AsyncRead + Unpin) -> Vec<String> {
-    let (mut reader, mut lines) = (BufReader::new(stderr), Vec::new());
+/// that Bulkhead can reach, and its replies are not for the tenant to read. For the same reason
+/// the lines of `ssh` are only recognised.
+async fn own_lines(
+    stderr: impl AsyncRead + Unpin,
+    is_ssh: bool,
+) -> (Vec<String>, Option<FetchError>) {
+    let (mut reader, mut lines, mut of_ssh) = (BufReader::new(stderr), Vec::new(), None);
     loop {
         let mut line = Vec::new();
         if !matches!((&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await, Ok(1..))
         {
-            return lines;
+            return (lines, of_ssh);
+        }
+        if is_ssh && of_ssh.is_none() {
+            of_ssh = recognise_ssh(&String::from_utf8_lossy(&line));
         }
         let message = line.strip_prefix(b"fatal: ").or_else(|| line.strip_prefix(b"error: "));
         if let Some(message) = message.filter(|_| lines.len() < MAX_LINES) {
@@ -161,7 +187,15 @@ async fn own_lines(stderr: impl AsyncRead + Unpin) -> Vec<String> {
     }
 }
 
-fn classify(lines: &[String]) -> FetchError {
+fn recognise_ssh(line: &str) -> Option<FetchError> {
+    let known =
+        SSH_SIGNS.into_iter().find_map(|(sign, error)| line.contains(sign).then_some(error));
+    let is_network = SSH_NETWORK_SIGNS.iter().any(|sign| line.starts_with(sign));
+    known
+        .or_else(|| is_network.then(|| FetchError::Unreachable("the SSH connection failed".into())))
+}
+
+fn classify(lines: &[String], of_ssh: Option<FetchError>) -> FetchError {
     let known = lines.iter().find_map(|line| {
         let has = |signs: &[&str]| signs.iter().any(|sign| line.contains(sign));
         if has(&["not our ref", "unadvertised object", "couldn't find remote ref"]) {
@@ -175,7 +209,7 @@ fn classify(lines: &[String]) -> FetchError {
             Some(FetchError::NoAccess)
         } else if let Some(rest) = line.strip_prefix("unable to access '") {
             let reason = rest.split_once("': ").map_or("the request failed", |(_, reason)| reason);
-            Some(FetchError::Unreachable(reason.to_owned()))
+            Some(classify_transfer(reason))
         } else if has(&["protocol error", "invalid server response"]) {
             Some(FetchError::Unreachable("the server does not answer as Git does".into()))
         } else {
@@ -183,7 +217,22 @@ fn classify(lines: &[String]) -> FetchError {
                 .then(|| FetchError::Unreachable("the connection failed".into()))
         }
     });
-    known.unwrap_or_else(|| {
+    known.or(of_ssh).unwrap_or_else(|| {
         FetchError::Other(lines.first().map_or("git was stopped", String::as_str).to_owned())
     })
+}
+
+/// Reads curl's reason, whose words depend on its TLS library.
+fn classify_transfer(reason: &str) -> FetchError {
+    let has = |signs: &[&str]| signs.iter().any(|sign| reason.contains(sign));
+    if has(&["certificate verification failed", "SSL certificate problem", "certificate subject"]) {
+        // The rest would name a file of the cache.
+        RepoProblem::Untrusted(reason.split(". ").next().unwrap_or(reason).to_owned()).into()
+    } else if has(&["error setting certificate", "Problem with the SSL CA cert"]) {
+        RepoProblem::Pem("argocd-tls-certs-cm").into()
+    } else if has(&["client certificate", "private key", "X.509 key", "local SSL certificate"]) {
+        RepoProblem::Pem("tlsClientCertData` or `tlsClientCertKey").into()
+    } else {
+        FetchError::Unreachable(reason.to_owned())
+    }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use gix_hash::{ObjectId, Prefix};
 
-use crate::{Feature, SourceError};
+use crate::SourceError;
+use crate::fetch::Wanted;
+use crate::version::{Range, Version};
 
 /// Where the remote's `HEAD` is kept in a copy.
 pub(super) const REMOTE_HEAD: &str = "refs/bulkhead/HEAD";
@@ -19,7 +21,7 @@ pub(super) type Refs = BTreeMap<Box<str>, ObjectId>;
 pub(super) enum Scope {
     Usual,
     /// Such as `refs/pull/1/head`.
-    Ref(String),
+    Refs(Vec<String>),
     /// One that no branch or tag leads to.
     Commit(ObjectId),
 }
@@ -32,7 +34,7 @@ impl Scope {
             vec![format!("+HEAD*:{REMOTE_HEAD}*"), mirror("refs/heads/"), mirror("refs/tags/")];
         match self {
             Self::Usual => {}
-            Self::Ref(name) => refspecs.push(mirror(name)),
+            Self::Refs(names) => refspecs.extend(names.iter().map(|name| mirror(name))),
             Self::Commit(id) => refspecs.push(id.to_string()),
         }
         refspecs
@@ -40,41 +42,68 @@ impl Scope {
 }
 
 /// A `targetRevision` that is safe to hand to Git.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum Target<'a> {
     Commit(ObjectId),
-    /// `HEAD`, a branch, a tag, a full ref or the start of a commit's id.
-    Name(String),
+    Name(Name<'a>),
 }
 
-impl Target {
-    pub fn parse(revision: &str) -> Result<Self, SourceError> {
-        let name = if revision.is_empty() { "HEAD" } else { revision };
-        if let Ok(id) = ObjectId::from_hex(name.as_bytes()) {
+pub(super) struct Name<'a> {
+    /// `HEAD`, a branch, a tag, a full ref or the start of a commit's id.
+    pub text: String,
+    /// What the text means as a range, and what the tags that it chooses from start with.
+    range: Option<(Range, &'a str)>,
+}
+
+impl<'a> Target<'a> {
+    pub fn parse(Wanted { revision, tag_prefix, .. }: Wanted<'a>) -> Result<Self, SourceError> {
+        if let Ok(id) = ObjectId::from_hex(revision.as_bytes()) {
             return Ok(Self::Commit(id));
         }
-        let is_ref = gix_ref::FullName::try_from(format!("refs/heads/{name}")).is_ok();
-        if is_ref && name.len() <= MAX_REVISION_BYTES && !name.starts_with("refs/bulkhead") {
-            return Ok(Self::Name(name.to_owned()));
+        let range = Range::parse_unless_version(revision).map(|range| (range, tag_prefix));
+        let text = match revision {
+            "" => "HEAD".to_owned(),
+            _ if Version::parse(revision).is_some() => format!("{tag_prefix}{revision}"),
+            _ => revision.to_owned(),
+        };
+        let is_ref = gix_ref::FullName::try_from(format!("refs/heads/{text}")).is_ok()
+            && text.len() <= MAX_REVISION_BYTES
+            && !text.starts_with("refs/bulkhead");
+        if is_ref || range.is_some() {
+            return Ok(Self::Name(Name { text, range }));
         }
-        Err(range_error(name).unwrap_or_else(|| {
-            SourceError::invalid("targetRevision", "it must be a branch, a tag, a commit or HEAD")
-        }))
+        let problem = "it must be a branch, a tag, a commit, a range of versions or HEAD";
+        Err(SourceError::invalid("targetRevision", problem))
     }
+}
+
+impl Name<'_> {
+    /// As in Argo CD, a tag in the range wins over a branch with a name such as `1.x`.
+    pub fn look_up(&self, refs: &Refs) -> Option<ObjectId> {
+        let highest = self.range.as_ref().and_then(|(range, prefix)| {
+            let start = format!("refs/tags/{prefix}");
+            range.highest(
+                refs.iter().filter_map(|(name, id)| Some((name.strip_prefix(&start)?, *id))),
+            )
+        });
+        highest.or_else(|| look_up(refs, &self.text))
+    }
+}
+
+/// Whether `name` is a ref that is fetched only when it is asked for.
+pub(super) fn is_unusual(name: &str) -> bool {
+    let usual = ["refs/heads/", "refs/tags/", REMOTE_HEAD];
+    // With fewer parts, the refspec's `*` would take in a whole family such as `refs/pull`.
+    name.starts_with("refs/")
+        && name.matches('/').count() >= 2
+        && !usual.iter().any(|start| name.starts_with(start))
 }
 
 pub(super) fn scope_of(name: &str) -> Scope {
-    let is_usual = name.starts_with("refs/heads/") || name.starts_with("refs/tags/");
-    // With fewer parts, the refspec's `*` would take in a whole family such as `refs/pull`.
-    if name.starts_with("refs/") && name.matches('/').count() >= 2 && !is_usual {
-        Scope::Ref(name.to_owned())
-    } else {
-        Scope::Usual
-    }
+    if is_unusual(name) { Scope::Refs(vec![name.to_owned()]) } else { Scope::Usual }
 }
 
 /// A branch wins over a tag of the same name, as in Argo CD.
-pub(super) fn look_up(refs: &Refs, name: &str) -> Option<ObjectId> {
+fn look_up(refs: &Refs, name: &str) -> Option<ObjectId> {
     let get = |prefix| refs.get(format!("{prefix}{name}").as_str()).copied();
     match name {
         "HEAD" => refs.get(REMOTE_HEAD).copied(),
@@ -85,12 +114,4 @@ pub(super) fn look_up(refs: &Refs, name: &str) -> Option<ObjectId> {
 
 pub(super) fn abbreviation(name: &str) -> Option<Prefix> {
     Prefix::from_hex(name).ok().filter(|_| name.len() >= MIN_ABBREVIATION)
-}
-
-/// The error for a revision that names no ref and reads like `1.x`, `~1.2` or `>=1.0.0`.
-pub(super) fn range_error(revision: &str) -> Option<SourceError> {
-    let is_range = revision.starts_with(['<', '>', '=', '~', '^', '*', '!'])
-        || revision.ends_with(".x")
-        || [".*", "||", " - "].iter().any(|sign| revision.contains(sign));
-    is_range.then(|| Feature::VersionRange.needed_by("`targetRevision`"))
 }

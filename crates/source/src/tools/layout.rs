@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::sync::Arc;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use gix_hash::ObjectId;
 
 use super::relative;
@@ -17,6 +19,9 @@ use crate::limits::Deadline;
 use crate::snapshot::{Found, Kind, Objects, Snapshot, join};
 use crate::{FileProblem, SourceError};
 
+/// What a layout has below this path is written as one archive, which costs a fraction of what
+/// many small files do.
+pub(super) const ARCHIVE: &str = "chart.tgz";
 /// A file is held in memory on its way to the disk.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -57,7 +62,7 @@ pub(super) type Skip<'a> = &'a dyn Fn(&str, bool) -> bool;
 pub(super) struct Layout {
     entries: BTreeMap<String, Entry>,
     visits: usize,
-    deadline: Deadline,
+    pub deadline: Deadline,
 }
 
 impl Layout {
@@ -163,26 +168,30 @@ impl Layout {
 
     /// Writes it all into the empty folder `root`. Tells whether it fitted into `room` bytes.
     pub fn write(&self, root: &Path, mode: u32, mut room: u64) -> Result<bool, SourceError> {
-        let mut made = "";
+        let archive =
+            self.entries.contains_key(ARCHIVE).then(|| File::create_new(root.join(ARCHIVE)));
+        let archive = archive.transpose().map_err(SourceError::cache)?;
+        let mut archive = archive.map(|file| {
+            tar::Builder::new(GzEncoder::new(BufWriter::new(file), Compression::none()))
+        });
         for (path, entry) in &self.entries {
-            let (parent, place) = (path.rsplit_once('/').unwrap_or_default().0, root.join(path));
-            if parent != made {
-                fs::create_dir_all(root.join(parent)).map_err(SourceError::cache)?;
-                made = parent;
+            let bytes = entry.bytes(room.min(MAX_FILE_BYTES))?;
+            if bytes.is_none() && matches!(entry, Entry::Stored(..) | Entry::Made(_)) {
+                return Ok(false);
             }
-            let written = match entry {
-                Entry::Folder => fs::create_dir_all(&place),
-                Entry::Link(target) => symlink(relative(parent, target), &place),
-                Entry::Stored(..) | Entry::Made(_) => {
-                    let Some(bytes) = entry.bytes(room.min(MAX_FILE_BYTES))? else {
-                        return Ok(false);
-                    };
-                    room = room.saturating_sub((bytes.len() as u64).next_multiple_of(4096));
-                    let file =
-                        OpenOptions::new().write(true).create_new(true).mode(mode).open(place);
-                    file.and_then(|mut file| file.write_all(&bytes))
-                }
-            };
+            room = room.saturating_sub(
+                bytes.as_ref().map_or(1, |it| it.len() as u64).next_multiple_of(4096),
+            );
+            let written =
+                match (archive.as_mut().filter(|_| Path::new(path).starts_with(ARCHIVE)), bytes) {
+                    (Some(archive), Some(bytes)) => {
+                        let mut header = tar::Header::new_gnu();
+                        header.set_size(bytes.len() as u64);
+                        archive.append_data(&mut header, path, &*bytes)
+                    }
+                    (Some(_), None) => Ok(()),
+                    (None, bytes) => create(root, path, entry, &bytes.unwrap_or_default(), mode),
+                };
             written.map_err(|error| match error.kind() {
                 io::ErrorKind::InvalidFilename | io::ErrorKind::AlreadyExists => {
                     super::ToolError::file(path, "the name is too long or taken; rename it")
@@ -190,6 +199,27 @@ impl Layout {
                 _ => SourceError::cache(error),
             })?;
         }
-        Ok(true)
+        let finished = archive.map_or(Ok(()), |archive| archive.into_inner()?.finish()?.flush());
+        finished.map(|()| true).map_err(SourceError::cache)
+    }
+}
+
+fn create(root: &Path, path: &str, entry: &Entry, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let (parent, place) = (path.rsplit_once('/').unwrap_or_default().0, root.join(path));
+    let create = || match entry {
+        Entry::Folder => fs::create_dir_all(&place),
+        Entry::Link(target) => symlink(relative(parent, target), &place),
+        Entry::Stored(..) | Entry::Made(_) => OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&place)?
+            .write_all(bytes),
+    };
+    match create() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(root.join(parent)).and_then(|()| create())
+        }
+        created => created,
     }
 }

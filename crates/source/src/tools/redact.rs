@@ -171,15 +171,23 @@ impl Secrets {
 
     fn mask(&self, text: &str) -> String {
         let is_word = |c: char| c.is_alphanumeric() || "/._-".contains(c);
+        // Values such as `controller` recur in the names of templates and of other values.
+        static NAME: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"[\w./-]+/templates/[\w./-]+|\.Values[\w.]+").expect("a valid pattern")
+        });
+        let mut is_name = vec![false; text.len()];
+        NAME.find_iter(text).for_each(|name| is_name[name.range()].fill(true));
         let mut hidden = vec![false; text.len()];
         for secret in &self.0 {
             for (start, _) in text.match_indices(secret) {
                 let (before, after) = (&text[..start], &text[start + secret.len()..]);
                 let is_alone = !before.ends_with(is_word)
                     && !after.trim_start_matches('.').starts_with(is_word);
-                let names_chart = after.starts_with("/templates/") || after.starts_with("/charts/");
-                if is_alone || (secret.len() >= DISTINCT_BYTES && !names_chart) {
-                    hidden[start..start + secret.len()].fill(true);
+                let span = start..start + secret.len();
+                if (is_alone || secret.len() >= DISTINCT_BYTES)
+                    && is_name[span.clone()].contains(&false)
+                {
+                    hidden[span].fill(true);
                 }
             }
         }

@@ -142,7 +142,9 @@ fn task(action: &Action, command: &Command, root: &Path, config: &Config) -> Tas
         ("HOME", home.clone()),
         ("TMPDIR", home),
         // The tools are short-lived Go programs, which spend much of their time collecting garbage.
-        ("GOGC", "200".into()),
+        ("GOGC", "400".into()),
+        // Renders run side by side, one to a core.
+        ("GOMAXPROCS", "1".into()),
         ("GOMEMLIMIT", (config.limits.memory_bytes / 2).to_string().into()),
     ];
     let given = action.variables.iter().map(|(name, value)| (name.into(), value.into()));

@@ -5,10 +5,14 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 use std::time::Instant;
 
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::CertifiedKey;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request, StatusCode, header};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
-use ureq::{Agent, Proxy};
+use ureq::{Agent, Proxy, ProxyProtocol};
 use url::{Origin, Url};
 
 use super::{Asker, Shared};
@@ -99,9 +103,15 @@ impl Client {
         if let Some((_, agent)) = agents.iter().find(|(origin, _)| *origin == url.origin()) {
             return Ok(agent.clone());
         }
+        let proxy = proxy(&self.remote.access.route);
+        let is_http =
+            |it: &Proxy| matches!(it.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
+        if proxy.as_ref().is_some_and(|it| !is_http(it) && !it.is_from_env()) {
+            return Err(RepoProblem::Socks.into());
+        }
         let config = Agent::config_builder()
             .tls_config(self.tls(url.host_str().unwrap_or_default())?)
-            .proxy(proxy(&self.remote.access.route))
+            .proxy(proxy)
             .user_agent(concat!("bulkhead/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(0);
@@ -120,11 +130,7 @@ impl Client {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let is_own_host = web_url(&self.remote.url).host_str() == Some(host);
         let identity = access.identity.certificate.as_ref().filter(|_| is_own_host);
-        let identity = identity.map(|[chain, key]| {
-            let key = PrivateKey::from_pem(key.as_bytes());
-            let key = key.map_err(|_| RepoProblem::Pem("tlsClientCertKey"))?;
-            Ok(ClientCert::new_with_certs(&certificates(chain, "tlsClientCertData")?, key))
-        });
+        let identity = identity.map(|[chain, key]| client_certificate(chain, key, &provider));
         let tls = TlsConfig::builder()
             .root_certs(roots)
             .client_cert(identity.transpose()?)
@@ -232,6 +238,22 @@ fn certificates(pem: &str, source: &'static str) -> Result<Vec<Certificate<'stat
         _ => None,
     });
     Some(found.collect::<Vec<_>>()).filter(|all| !all.is_empty()).ok_or(RepoProblem::Pem(source))
+}
+
+/// Checks the pair here, because ureq panics on one that does not fit.
+fn client_certificate(
+    chain: &str,
+    key: &str,
+    provider: &CryptoProvider,
+) -> Result<ClientCert, RepoProblem> {
+    let chain = certificates(chain, "tlsClientCertData")?;
+    let pair = || {
+        let own = chain.iter().map(|certificate| certificate.der().to_vec().into()).collect();
+        CertifiedKey::from_der(own, PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?, provider)
+            .ok()?;
+        Some(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(key.as_bytes()).ok()?))
+    };
+    pair().ok_or(RepoProblem::Pem("tlsClientCertKey"))
 }
 
 fn proxy(route: &Route) -> Option<Proxy> {

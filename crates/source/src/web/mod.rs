@@ -2,6 +2,7 @@
 
 mod archive;
 mod client;
+mod file;
 mod github;
 mod helm;
 mod index;

@@ -59,19 +59,8 @@ async fn a_tool_that_is_missing_is_named() {
     fixture.repo.git(&["update-index", "--add", "--cacheinfo", &link]).unwrap();
     fixture.repo.git(&["commit", "--message", "Add a submodule"]).unwrap();
     for (source, expected) in [
-        (json!({"path": "chart"}), Feature::Helm),
-        (json!({"chart": "shop"}), Feature::Helm),
-        (json!({"path": "plain", "helm": {"releaseName": "a"}}), Feature::Helm),
-        (json!({"path": "overlay", "directory": {"recurse": false}}), Feature::Kustomize),
-        (json!({"path": "jsonnet"}), Feature::Jsonnet),
-        (json!({"path": "plain", "plugin": {}}), Feature::Plugin),
-        (json!({"path": "overridden"}), Feature::Overrides),
         (json!({"path": "vendor/module/app"}), Feature::Submodules),
         (json!({"path": "vendor", "directory": {"recurse": true}}), Feature::Submodules),
-        (json!({"path": "plain", "targetRevision": "1.x"}), Feature::VersionRange),
-        (json!({"path": "plain", "targetRevision": ">=1.0.0 <2"}), Feature::VersionRange),
-        (json!({"path": ".", "repoURL": "oci://127.0.0.1:1/shop"}), Feature::Oci),
-        (json!({"path": ".", "repoURL": "ssh://git@127.0.0.1:1/shop"}), Feature::Ssh),
     ] {
         match fixture.failure(source.clone()).await {
             SourceError::Unsupported { feature, .. } => assert_eq!(feature, expected, "{source}"),

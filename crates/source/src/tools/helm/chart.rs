@@ -2,59 +2,19 @@
 
 use std::collections::HashSet;
 
-use bulkhead_glob::PathPattern;
 use bulkhead_policy::RepoUrl;
 use serde_json::Value;
 
+use super::ignore::copy_chart;
 use crate::SourceError;
-use crate::snapshot::{Found, Kind, Snapshot, join};
+use crate::snapshot::{Found, Kind, Snapshot};
 use crate::tools::layout::Layout;
-use crate::tools::{Need, Site, ToolError, find_file, find_folder, read_text, read_yaml};
+use crate::tools::{Need, Site, ToolError, find_folder, read_yaml};
 use crate::version::Range;
 
 /// The files that list dependencies, each with its lock. The second is that of `apiVersion: v1`.
 const LISTS: [(&str, &str); 2] =
     [("Chart.yaml", "Chart.lock"), ("requirements.yaml", "requirements.lock")];
-
-/// Puts the chart at `to`, without the files that Helm would pass over.
-pub(in crate::tools) fn copy_chart(
-    layout: &mut Layout,
-    snapshot: &Snapshot,
-    chart: &Found,
-    to: &str,
-) -> Result<(), SourceError> {
-    let file = find_file(snapshot, &join(&chart.path, ".helmignore"))?;
-    let text = file.map(|file| read_text(snapshot, &file)).transpose()?.unwrap_or_default();
-    let lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
-    // Helm reads the file again, so any rule that is not plain is left to it.
-    let rules: Option<Vec<_>> = lines.map(IgnoreRule::new).collect();
-    let rules = rules.unwrap_or_default();
-    let skip = |path: &str, is_folder| {
-        path != ".helmignore" && rules.iter().any(|rule| rule.covers(path, is_folder))
-    };
-    layout.copy(snapshot, chart, to, &skip)
-}
-
-struct IgnoreRule {
-    pattern: PathPattern,
-    is_for_folders: bool,
-    is_for_names: bool,
-}
-
-impl IgnoreRule {
-    fn new(line: &str) -> Option<Self> {
-        let text = line.strip_suffix('/').unwrap_or(line);
-        let pattern = PathPattern::new(text.strip_prefix('/').unwrap_or(text)).ok()?;
-        let rule =
-            Self { pattern, is_for_folders: text != line, is_for_names: !text.contains('/') };
-        (!line.starts_with('!')).then_some(rule)
-    }
-
-    fn covers(&self, path: &str, is_folder: bool) -> bool {
-        let name = path.rsplit('/').next().filter(|_| self.is_for_names);
-        (is_folder || !self.is_for_folders) && self.pattern.matches(name.unwrap_or(path))
-    }
-}
 
 /// The files of a chart in a Helm repository or a registry, once they are fetched.
 pub(in crate::tools) fn remote_chart(
@@ -104,29 +64,15 @@ pub(super) fn add_dependencies(
         if repository.is_empty() || present.has(name) || !seen.insert(dependency.clone()) {
             continue;
         }
-        let chart = match repository.strip_prefix("file://") {
-            Some(path) => {
-                let path = if path.starts_with('/') { path.to_owned() } else { site.locate(path) };
-                let missing = || {
-                    ToolError::file(
-                        &path,
-                        format!("the dependency `{name}` is not here; correct its `repository`"),
-                    )
-                };
-                Some((
-                    site.snapshot().clone(),
-                    find_folder(site.snapshot(), &path)?.ok_or_else(missing)?,
-                ))
-            }
-            None => remote_chart(site, repository, name, version)?,
-        };
-        if let Some((snapshot, chart)) = chart {
-            copy_chart(
-                layout,
-                &snapshot,
-                &chart,
-                &format!("{to}/charts/dependency-{:03}", seen.len()),
-            )?;
+        let place = format!("{to}/charts/dependency-{:03}", seen.len());
+        if let Some(path) = repository.strip_prefix("file://") {
+            let path = if path.starts_with('/') { path.to_owned() } else { site.locate(path) };
+            let problem = format!("the dependency `{name}` is not here; correct its `repository`");
+            let chart =
+                find_folder(site.snapshot(), &path)?.ok_or(ToolError::file(&path, problem))?;
+            copy_chart(layout, site.snapshot(), &chart, &place)?;
+        } else if let Some((snapshot, chart)) = remote_chart(site, repository, name, version)? {
+            layout.copy(&snapshot, &chart, &place, &|_, _| false)?;
         }
     }
     Ok(())

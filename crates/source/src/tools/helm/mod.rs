@@ -1,27 +1,32 @@
 //! Plans a run of `helm template`.
 
 mod chart;
+mod ignore;
 mod values;
 
 use std::path::PathBuf;
 
 use bulkhead_api::HelmSource;
 
-pub(super) use chart::{copy_chart, remote_chart};
+pub(super) use chart::remote_chart;
+pub(super) use ignore::copy_chart;
 
 use super::action::Command;
+use super::layout::ARCHIVE;
 use super::{Action, Config, Site};
 use crate::SourceError;
-
-const CHART: &str = "chart";
 
 pub(crate) fn plan(site: &Site) -> Result<Action, SourceError> {
     let (context, defaults) = (site.context, HelmSource::default());
     let options = site.spec.helm.as_deref().unwrap_or(&defaults);
     let program = program(&context.config, &options.version)?;
     let mut action = Action { may_invent: true, ..Action::new("Helm", site) };
-    copy_chart(&mut action.layout, site.snapshot(), site.folder, CHART)?;
-    chart::add_dependencies(site, &mut action.layout, CHART)?;
+    if site.spec.chart.is_empty() {
+        copy_chart(&mut action.layout, site.snapshot(), site.folder, ARCHIVE)?;
+    } else {
+        action.layout.copy(site.snapshot(), site.folder, ARCHIVE, &|_, _| false)?;
+    }
+    chart::add_dependencies(site, &mut action.layout, ARCHIVE)?;
 
     let or =
         |chosen: &str, default: &str| if chosen.is_empty() { default } else { chosen }.to_owned();
@@ -36,7 +41,7 @@ pub(crate) fn plan(site: &Site) -> Result<Action, SourceError> {
         ("--skip-schema-validation", options.skip_schema_validation),
         ("--skip-tests", options.skip_tests),
     ];
-    let mut arguments = vec!["template".to_owned(), format!("./{CHART}")];
+    let mut arguments = vec!["template".to_owned(), format!("./{ARCHIVE}")];
     let settings = settings.into_iter().filter(|(_, value)| !value.is_empty());
     arguments.extend(settings.map(|(flag, value)| format!("--{flag}={value}")));
     arguments.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));

@@ -1,4 +1,7 @@
+use std::process::Command;
+
 use bulkhead_api::{Catalog, GroupKind, KindInfo};
+use bulkhead_sandbox::Program;
 use serde_json::json;
 
 use super::{CHART, VALUES_TEMPLATE, assert_says, names, objects};
@@ -97,6 +100,24 @@ async fn text_at_the_end_of_a_document_keeps_its_line_break() {
         chart(&[("chart/templates/a.yaml", &text), ("chart/templates/values.yaml", &text)]);
     for object in fixture.objects(json!({"path": "chart"})).await {
         assert_eq!(object["data"]["text"], "line\n");
+    }
+}
+
+#[tokio::test]
+async fn helmignore_leaves_out_what_helm_does() {
+    let template = config_map("a") + "files: {{ range $name, $_ := .Files }}{{ $name }},{{ end }}";
+    let fixture =
+        chart(&[("chart/templates/values.yaml", &template), ("chart/templates/.swap", "{{")]);
+    for path in ["a.md", "top", "deep/top", "deep/a.md", "deep/b.txt", "ci/a", "other/ci"] {
+        fixture.repo.write(&format!("chart/{path}"), "").unwrap();
+    }
+    for rules in ["*.md\n/top\r\nci/\n# deep\n", " deep/*.txt \n.helmignore", "![Ctvd]*"] {
+        fixture.commit(&[("chart/.helmignore", rules)]);
+        let mut helm = Command::new(Program::Helm4.path().unwrap());
+        let by_hand = helm.args(["template", "chart"]).current_dir(fixture.repo.path()).output();
+        let by_hand = String::from_utf8(by_hand.unwrap().stdout).unwrap();
+        let objects = fixture.objects(json!({"path": "chart"})).await;
+        assert_says(&by_hand, &format!("files: {}\n", objects[0]["files"].as_str().unwrap()));
     }
 }
 
@@ -224,7 +245,7 @@ async fn no_value_shows_in_an_error() {
     let fail = r#"{{ fail (printf "bad: %v %v %v %v %v" .Values.a .Values.b (b64enc .Values.b) .Values.c .Values.d) }}"#;
     let fixture = chart(&[
         ("chart/templates/values.yaml", fail),
-        ("chart/values.yaml", "a: hunter-a"),
+        ("chart/values.yaml", "{a: hunter-a, folder: templates}"),
         ("chart/prod.yaml", "b: hunter-b"),
     ]);
     let parameters = json!([{"name": "d", "value": "hunter"}]);

@@ -56,7 +56,7 @@ commonAnnotations: {note: old}
     ]);
     let patch = r#"[{"op":"add","path":"/spec/paused","value":true}]"#;
     let add_patch = format!("add patch --kind Deployment --patch {patch}");
-let cases: &[(Value, &[&str])] = &[
+    let cases: &[(Value, &[&str])] = &[
         (
             json!({"namePrefix": "p-", "nameSuffix": "-s", "namespace": "n"}),
             &["set nameprefix p-", "set namesuffix -- -s", "set namespace n"],
@@ -102,10 +102,7 @@ let cases: &[(Value, &[&str])] = &[
             json!({"components": ["../extra", "../absent"], "ignoreMissingComponents": true}),
             &["add component ../extra"],
         ),
-        (
-            json!({"patches": [{"patch": patch, "target": {"kind": "Deployment"}}]}),
-            &[&add_patch],
-        ),
+        (json!({"patches": [{"patch": patch, "target": {"kind": "Deployment"}}]}), &[&add_patch]),
     ];
     for (options, edits) in cases {
         let objects = fixture.objects(json!({"path": "app", "kustomize": options})).await;

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod caching;
+mod downloads;
 mod helm;
 mod jsonnet;
 mod kustomize;
