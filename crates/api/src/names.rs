@@ -47,6 +47,8 @@ pub mod annotation {
     pub const HOOK_RUN: &str = "bulkhead.dev/hook-run";
     /// On hook Jobs: their own `ttlSecondsAfterFinished`, until their outcome is recorded.
     pub const HOOK_TTL: &str = "bulkhead.dev/hook-ttl";
+    /// On apps: a field manager whose fields a sync takes over.
+    pub const MIGRATION_MANAGER: &str = "argocd.argoproj.io/client-side-apply-migration-manager";
     /// On apps: tells one request for a refresh from the next.
     pub const REFRESH_TIMESTAMP: &str = "argocd.argoproj.io/refresh-timestamp";
     /// On managed objects: `true` keeps the object's health out of the app's.

@@ -4,23 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_api::names::annotation;
-use bulkhead_api::{Application, ComparedTo, HealthState, Phase, StringMap, SyncState, SyncStatus};
-use bulkhead_cluster::{ApiError, Note, Severity};
+use bulkhead_api::{Application, HealthState, StringMap, SyncState};
+use bulkhead_cluster::ApiError;
 use bulkhead_fair::Priority;
-use bulkhead_plan::operation::{self, Versions};
-use bulkhead_plan::report::{self, Problem, condition};
-use bulkhead_plan::{Desired, Fingerprint, Item, Options, State, auto, support};
+use bulkhead_plan::report::Problem;
+use bulkhead_plan::{Desired, Fingerprint, Options};
 use bulkhead_policy::ClusterRef;
-use jiff::Timestamp;
 
-use crate::comparison::{compare, cover, forget_others};
+use crate::Shared;
+use crate::comparison::{cover, forget_others};
 use crate::directory::{Inbox, Known, Slot, Standing};
 use crate::examine::{self, Occasion};
 use crate::objects::Objects;
 use crate::record::Draft;
-use crate::target::Target;
+use crate::status::{finish, refuse};
 use crate::worker::Memory;
-use crate::{Shared, deletion, dependencies, survey, sync};
 
 /// A project or namespace that was made just before its app may reach us just after it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -75,7 +73,8 @@ pub(crate) async fn run(
                 GRACE.checked_sub(inbox.received_at.elapsed()),
             ) {
                 (Some(_), Some(wait)) if app.status.conditions.is_empty() => {
-                    Ok(memory.wake_after(wait))
+                    memory.wake_after(wait);
+                    Ok(())
                 }
                 (Some(why), _) => Box::pin(refuse(shared, slot, &inbox, why)).await,
                 (None, _) => Ok(()),
@@ -89,10 +88,7 @@ pub(crate) async fn run(
     );
     memory.standing = Some((standing.clone(), world.epoch));
     shared.directory.publish(slot, Known::Admitted(standing.clone()));
-    let rules =
-        memory.rules.as_ref().and_then(|known| known.rules.clone().ok()).unwrap_or_default();
-    let objects =
-        Arc::new(Objects::new(shared.clone(), world, standing, rules, memory.learned.clone()));
+    let objects = Arc::new(Objects::new(shared, world, standing, app, memory));
     if let Some(target) = memory.current.as_ref().filter(|_| occasion.is_some()) {
         cover(&objects, app, &target.desired).await;
     }
@@ -105,7 +101,10 @@ pub(crate) async fn run(
     let _turn = shared.turns.take(objects.standing.project(), priority).await;
     // What waited for its turn acts on the newest limits, and on no app that is gone.
     if slot.is_outdated(&inbox) || shared.world.current().epoch != objects.world.epoch {
-        return Ok(memory.wake_after(Duration::ZERO));
+        return {
+            memory.wake_after(Duration::ZERO);
+            Ok(())
+        };
     }
     let pass = Box::new(Pass {
         objects,
@@ -120,48 +119,6 @@ pub(crate) async fn run(
         circumstances: Fingerprint::default(),
     });
     Box::pin(pass.run(slot, occasion)).await
-}
-
-/// Reports why an app is not admitted. Its objects are left as they are, even when it is deleted.
-async fn refuse(shared: &Shared, slot: &Slot, inbox: &Inbox, why: String) -> Result<(), ApiError> {
-    let (mut draft, now) = (Draft::new(&shared.client, slot, inbox.app.clone()), Timestamp::now());
-    let running = draft.app.status.operation_state.clone().filter(operation::is_running);
-    for mut state in running
-        .into_iter()
-        .chain(draft.app.operation.clone().map(|request| operation::begin(request, now)))
-        .take(1)
-    {
-        operation::finish(&mut state, Phase::Error, why.clone(), now);
-        sync::end(&mut draft, state);
-    }
-    let app = &mut draft.app;
-    if app.metadata.deletion_timestamp.is_some() {
-        app.metadata.finalizers.retain(|name| !deletion::is_ours(name));
-    }
-    app.status.sync.status = SyncState::Unknown;
-    report::set_health(&mut app.status, HealthState::Unknown, now.into());
-    finish(
-        &mut draft,
-        vec![(condition::INVALID_SPEC, why)],
-        &shared.world.current().settings.control_namespace,
-    );
-    let _turn = shared.turns.take(&slot.id.namespace, Priority::Normal).await;
-    draft.save().await
-}
-
-/// The last changes to every draft.
-fn finish(draft: &mut Draft, problems: Vec<Problem>, control_namespace: &str) {
-    let now = Timestamp::now().into();
-    let was_asked = [annotation::REFRESH, annotation::REFRESH_TIMESTAMP]
-        .map(|key| draft.take_request(key))
-        .contains(&true);
-    let status = &mut draft.app.status;
-    status.conditions = report::conditions(&status.conditions, problems, now);
-    control_namespace.clone_into(&mut status.controller_namespace);
-    report::fit(status);
-    if was_asked || draft.app.status != draft.stored().status {
-        draft.app.status.reconciled_at = Some(now);
-    }
 }
 
 impl Pass<'_> {
@@ -207,171 +164,5 @@ impl Pass<'_> {
             .collect();
         forget_others(&objects, &self.draft.app, &targets);
         Ok(())
-    }
-
-    async fn reconcile(&mut self, occasion: Option<Occasion>) -> Result<(), ApiError> {
-        let objects = self.objects.clone();
-        let bad_rules = self.memory.rules.as_ref().and_then(|known| known.rules.clone().err());
-        // Without its rules, a sync could overwrite what the app means to leave alone.
-        if bad_rules.is_none() {
-            Box::pin(self.operate()).await?;
-        }
-        self.problems.extend(support::problems(self.app));
-        let project = objects.admitted().project();
-        self.problems.extend(
-            project.faults().iter().map(|fault| {
-                (condition::PROJECT, format!("AppProject {}: {fault}", project.name()))
-            }),
-        );
-        self.problems.extend(dependencies::fault(&objects.shared.directory, &objects.standing));
-        match (bad_rules.or_else(|| self.memory.error.clone()), self.memory.current.clone()) {
-            (None, Some(target)) => self.converge(&target).await?,
-            (error, _) => {
-                self.problems.extend(error.map(|error| (condition::COMPARISON, error)));
-                let nothing = Desired::default();
-                let mut items = compare(&objects, self.app, &nothing, self.options()).await;
-                items
-                    .iter_mut()
-                    .filter(|item| item.state == State::Extra)
-                    .for_each(|item| item.state = State::Unknown(String::new()));
-                self.report(&items, None);
-            }
-        }
-        if !survey::warns_of_orphans(&objects) {
-            self.memory.orphans = None;
-        } else if self.is_fresh_start || occasion == Some(Occasion::Request) {
-            let since = matches!(occasion, Some(Occasion::Refresh { .. }))
-                .then_some(self.inbox.received_at);
-            self.memory.orphans = Box::pin(survey::orphans(&objects, since)).await;
-        }
-        self.problems.extend(self.memory.orphans.clone());
-        Ok(())
-    }
-
-    /// Compares, syncs if that is due, and reports.
-    async fn converge(&mut self, target: &Target) -> Result<(), ApiError> {
-        let (objects, desired, options) = (self.objects.clone(), &*target.desired, self.options());
-        deletion::fit_finalizers(&mut self.draft.app, desired);
-        // A new app's objects are nearly always absent, and their dry runs will show if they are not.
-        let status = &self.draft.app.status;
-        let is_new = auto::is_on(self.app)
-            && status.operation_state.is_none()
-            && status.resources.is_empty();
-        let assumes = is_new && !desired.objects.iter().any(|object| object.directives.is_hook());
-        objects.learned.lock().assumes_absence = assumes;
-        let mut items = compare(&objects, self.app, desired, options).await;
-        if items.iter().any(|item| matches!(item.state, State::Taken(_)))
-            && objects.straggler(false).is_some()
-        {
-            objects.await_stragglers(false).await;
-            items = compare(&objects, self.app, desired, options).await;
-        }
-        let known_problems = self.problems.len();
-        let has_synced = Box::pin(self.sync_if_due(target, &items, true)).await;
-        objects.learned.lock().assumes_absence = false;
-        if has_synced? || assumes {
-            self.problems.truncate(known_problems);
-            items = compare(&objects, self.app, desired, options).await;
-            Box::pin(self.sync_if_due(target, &items, false)).await?;
-        }
-        self.problems.extend(desired.warnings.iter().cloned());
-        let unfit = objects.learned.lock().unfit.clone();
-        let warn = |item: &Item| {
-            Some(format!(
-                "{}: written without server-side apply, which refuses it: {}",
-                item.describe(),
-                unfit.get(&item.key)?
-            ))
-        };
-        self.problems
-            .extend(items.iter().filter_map(warn).map(|message| (condition::MANIFEST, message)));
-        self.report(&items, Some(target));
-        Ok(())
-    }
-
-    fn report(&mut self, items: &[Item], target: Option<&Target>) {
-        let (spec, options) = (&self.app.spec, self.options());
-        self.problems.extend(report::problems(items));
-        if items.iter().any(|item| matches!(&item.state, State::Unknown(why) if !why.is_empty())) {
-            self.memory.back_off();
-        }
-        let state = match report::sync_state(items) {
-            _ if target.is_none() => SyncState::Unknown,
-            SyncState::Synced if auto::namespace_differs(&self.draft.app) => SyncState::OutOfSync,
-            state => state,
-        };
-        let unresolved = || {
-            Versions::of_spec(
-                spec,
-                spec.all_sources().iter().map(|source| source.target_revision.clone()).collect(),
-            )
-        };
-        let versions = target.map_or_else(unresolved, |target| target.versions.clone());
-        let ((revision, revisions), (source, sources)) =
-            (versions.revision_fields(), versions.source_fields());
-        let compared_to = ComparedTo {
-            destination: spec.destination.clone(),
-            source,
-            sources,
-            ignore_differences: spec.ignore_differences.clone(),
-        };
-        let status = &mut self.draft.app.status;
-        let before = (status.sync.status, status.health.status);
-        status.sync =
-            SyncStatus { status: state, revision, revisions, compared_to: Some(compared_to) };
-        status.resources = report::resources(items, options);
-        status.summary = report::summary(items);
-        if let Some(target) = target {
-            let (source_type, source_types) = versions.spell(&target.source_types);
-            (status.source_type, status.source_types) =
-                (source_type.unwrap_or_default(), source_types);
-        }
-        let health = if target.is_none() && items.is_empty() {
-            HealthState::Unknown
-        } else {
-            report::health_state(self.objects.app(), items)
-        };
-        report::set_health(status, health, Timestamp::now().into());
-        // The Events of an operation tell its part, and a rollout's steps are not worth a write each.
-        let mut note =
-            |what: &str, from: &dyn std::fmt::Display, to: &dyn std::fmt::Display, is_bad: bool| {
-                let severity = if is_bad { Severity::Warning } else { Severity::Normal };
-                self.draft.notes.push(Note {
-                    severity,
-                    reason: "ResourceUpdated",
-                    message: format!("Updated {what} status: {from} -> {to}"),
-                });
-            };
-        if before.0 != state && !self.has_operated && self.app.status.reconciled_at.is_some() {
-            note("sync", &before.0, &state, state == SyncState::Unknown);
-        }
-        if before.1 != health && [before.1, health].contains(&HealthState::Degraded) {
-            note("health", &before.1, &health, health == HealthState::Degraded);
-        }
-    }
-
-    /// Lets go of the hooks whose outcome is stored.
-    async fn release_hooks(&mut self) {
-        let results = self
-            .running()
-            .and_then(|state| state.sync_result.as_ref())
-            .map(|result| &result.resources);
-        let is_awaited = |key: &bulkhead_api::ObjectKey| {
-            results.is_some_and(|results| {
-                !results
-                    .iter()
-                    .rfind(|result| result.key() == *key)
-                    .is_some_and(|result| result.hook_phase.is_finished())
-            })
-        };
-        let mut held = self.objects.world.live.owned_by(self.objects.app());
-        held.retain(|(key, record)| {
-            record.live.is_held && !is_awaited(key) && self.objects.admit(key).is_ok()
-        });
-        for (key, record) in held {
-            if sync::release_hook(&self.objects, &key, &record.live).await.is_err() {
-                self.memory.back_off();
-            }
-        }
     }
 }

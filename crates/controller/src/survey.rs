@@ -25,12 +25,14 @@ const MOST_UNOWNED: usize = 1000;
 const NAMED_ORPHANS: usize = 3;
 
 type Survey = Arc<Vec<(ObjectKey, Owner)>>;
+/// When a survey was begun, and its result once there is one.
+type Shelved = (Instant, Arc<OnceCell<Survey>>);
 /// The project, the identity and the namespace.
 type Subject = (String, String, String);
 
 /// The recent surveys.
 #[derive(Default)]
-pub(crate) struct Surveys(Mutex<HashMap<Subject, (Instant, Arc<OnceCell<Survey>>)>>);
+pub(crate) struct Surveys(Mutex<HashMap<Subject, Shelved>>);
 
 impl Surveys {
     /// The top-level objects in `namespace`, or of the cluster if it is empty, as of `since` or later.

@@ -11,7 +11,7 @@ use bulkhead_api::{
 use bulkhead_cluster::{Client, Cluster, Followed, Mirror, Named, Resource, Scope};
 use bulkhead_health::Assessor;
 use bulkhead_ignore::{GlobalRules, ResourceFilter};
-use bulkhead_plan::Tracking;
+use bulkhead_plan::{Tracking, support};
 use bulkhead_policy::Tenancy;
 use bulkhead_source::Sources;
 use serde::Deserialize;
@@ -161,7 +161,11 @@ impl Inputs {
             Some(old) => (old.rulebook.clone(), old.timing),
             None => {
                 self.sources.configure(&settings);
-                tenancy.problems().iter().for_each(warn);
+                tenancy
+                    .problems()
+                    .iter()
+                    .chain(&support::setting_problems(&settings))
+                    .for_each(warn);
                 (Arc::new(Rulebook::new(&settings)), Timing::new(&settings))
             }
         };

@@ -4,7 +4,7 @@ use bulkhead_api::HookType;
 use bulkhead_api::names::annotation;
 use serde_json::Value;
 
-use crate::Options;
+use crate::{Options, support};
 
 const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
@@ -55,9 +55,10 @@ impl Directives {
         if text(HELM_RESOURCE_POLICY) == Some("keep") {
             options.set("Delete=false");
         }
-        for entry in list(annotation::SYNC_OPTIONS).filter(|entry| !options.set(entry)) {
-            complain(format!("the sync option {entry:?} is unknown"));
-        }
+        let entries = list(annotation::SYNC_OPTIONS);
+        entries
+            .filter_map(|entry| support::read_option(&mut options, entry))
+            .for_each(&mut complain);
         let wave = text(annotation::SYNC_WAVE).and_then(|wave| {
             let complaint =
                 |_: &_| complain(format!("the sync wave {wave:?} is not a whole number"));

@@ -1,6 +1,6 @@
 //! Short stand-ins for values, so that the values need not be kept.
 
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
 use serde_json::Value;
@@ -20,8 +20,6 @@ impl Fingerprint {
 
     /// The fingerprint of a JSON value, whatever the order of its keys.
     pub fn of_json(value: &Value) -> Self {
-        let mut hasher = KEY.build_hasher();
-        value.hash(&mut hasher);
-        Self(hasher.finish())
+        Self::of(value)
     }
 }

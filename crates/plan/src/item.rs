@@ -77,13 +77,17 @@ impl<'a> Item<'a> {
         self.live.as_ref().is_some_and(|live| live.terminating)
     }
 
-    /// The key, and where its manifest stands.
-    pub fn describe(&self) -> String {
-        match self.declared {
-            Some(object) => format!("{} ({})", self.key, object.origin),
-            None => self.key.to_string(),
-        }
+    /// `why`, with the object that it is about and where its manifest stands.
+    pub fn explain(&self, why: &str) -> String {
+        let origin = self.declared.map(|object| format!("{}: ", object.origin)).unwrap_or_default();
+        origin + &about(&self.key, why)
     }
+}
+
+/// `message` behind the object that it is about, unless it begins with that already.
+pub(crate) fn about(key: &ObjectKey, message: &str) -> String {
+    let key = key.to_string();
+    if message.starts_with(&key) { message.to_owned() } else { format!("{key}: {message}") }
 }
 
 #[cfg(test)]

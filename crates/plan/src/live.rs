@@ -19,6 +19,8 @@ pub struct Live {
     pub content: Fingerprint,
     /// `None` if its kind has no health.
     pub health: Option<Health>,
+    /// It has a `status`.
+    pub has_status: bool,
     /// What its annotations ask for.
     pub directives: Directives,
     /// It is being deleted.
@@ -51,6 +53,7 @@ impl Live {
             owned: Fingerprint::default(),
             content: Fingerprint::default(),
             health,
+            has_status: !object["status"].is_null(),
             directives: Directives::read(&object, drop),
             terminating: !metadata["deletionTimestamp"].is_null(),
             is_dependant: !ownership::was_written_by_us(&object)

@@ -139,7 +139,7 @@ pub fn problems<'a>(items: &'a [Item]) -> impl Iterator<Item = Problem> + 'a {
             State::Unknown(why) if !why.is_empty() => (condition::COMPARISON, why.as_str()),
             _ => (condition::COMPARISON, item.declared?.defect.as_deref()?),
         };
-        Some((kind, format!("{}: {why}", item.describe())))
+        Some((kind, item.explain(why)))
     })
 }
 

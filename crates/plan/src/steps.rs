@@ -120,7 +120,7 @@ impl Results {
         let named = failed
             .iter()
             .take(NAMED_FAILURES)
-            .map(|result| format!("{}: {}", result.key(), result.message));
+            .map(|result| crate::item::about(&result.key(), &result.message));
         let more = (failed.len() > NAMED_FAILURES)
             .then(|| format!("and {} more", failed.len() - NAMED_FAILURES));
         (!failed.is_empty()).then(|| named.chain(more).collect::<Vec<_>>().join("; "))

@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_api::names::label;
-use bulkhead_api::{AppId, KindInfo, ObjectKey, api_version};
+use bulkhead_api::names::{annotation, label};
+use bulkhead_api::{AppId, Application, KindInfo, ObjectKey, api_version};
 use bulkhead_cluster::{ApiError, Client, Request, Resource};
 use bulkhead_ignore::Rules;
 use bulkhead_plan::compare::Verdict;
@@ -28,6 +28,7 @@ pub(crate) use self::write::{Mode, Write};
 use crate::Shared;
 use crate::directory::Standing;
 use crate::record::OWN_MANAGER;
+use crate::worker::Memory;
 use crate::world::World;
 
 /// After a project, namespace or CRD changes, compiled RBAC and the API server follow within this.
@@ -50,6 +51,8 @@ pub(crate) struct Learned {
     pub assumes_absence: bool,
     /// When the app last wrote a Namespace or a CRD.
     pub founded_at: Option<Instant>,
+    /// When the app last wrote an object that awaits its first status.
+    pub silent_since: Option<Instant>,
     /// The search for objects that Argo CD deployed has been made.
     pub has_swept: bool,
 }
@@ -62,6 +65,8 @@ pub(crate) struct Objects {
     pub rules: Arc<Rules>,
     pub learned: Arc<Mutex<Learned>>,
     client: Client,
+    /// The field manager whose fields the app asks to take over.
+    predecessor: Option<String>,
 }
 
 /// What is known of an object without asking.
@@ -81,14 +86,25 @@ pub(crate) struct Fetched {
 
 impl Objects {
     pub fn new(
-        shared: Arc<Shared>,
+        shared: &Arc<Shared>,
         world: Arc<World>,
         standing: Arc<Standing>,
-        rules: Arc<Rules>,
-        learned: Arc<Mutex<Learned>>,
+        app: &Application,
+        memory: &Memory,
     ) -> Self {
-        let client = shared.client.impersonating(standing.admitted.identity().user());
-        Self { shared, world, standing, rules, learned, client }
+        Self {
+            client: shared.client.impersonating(standing.admitted.identity().user()),
+            predecessor: app.metadata.annotation(annotation::MIGRATION_MANAGER).map(Into::into),
+            rules: memory
+                .rules
+                .as_ref()
+                .and_then(|known| known.rules.clone().ok())
+                .unwrap_or_default(),
+            learned: memory.learned.clone(),
+            shared: shared.clone(),
+            world,
+            standing,
+        }
     }
 
     pub fn admitted(&self) -> &Admitted {
@@ -141,6 +157,13 @@ impl Objects {
             return Err(Failure::new(Objection::NoKind, message));
         }
         Ok(Resource::new(&key.kind.group, version, &info.plural))
+    }
+
+    /// Whether the object is of a kind that a controller reports on, and none has yet.
+    pub fn awaits_status(&self, key: &ObjectKey, live: &Live) -> bool {
+        let has_subresource =
+            |info: &KindInfo| info.subresources.iter().any(|name| name == "status");
+        live.health.is_none() && !live.has_status && self.admit(key).is_ok_and(has_subresource)
     }
 
     /// What is known of `key`, whose kind the cache must cover.

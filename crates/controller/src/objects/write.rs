@@ -87,6 +87,9 @@ impl Objects {
             self.learned.lock().founded_at = Some(Instant::now());
         }
         let written = self.absorb(write.key, answer).await?.filter(|written| written.is_current);
+        if written.as_ref().is_some_and(|written| self.awaits_status(write.key, &written.live)) {
+            self.learned.lock().silent_since = Some(Instant::now());
+        }
         if let Some(Fetched { live, .. }) =
             written.filter(|written| written.live.owned != write.object.fingerprint)
         {
@@ -162,8 +165,10 @@ impl Objects {
             return None;
         }
         // Later edits with kubectl are another writer's, and are left alone.
-        let adopts = !is_own && options.migrate_client_side_apply();
-        ownership::migration(&fetched.object, adopts.then_some(ownership::KUBECTL_MANAGER))
+        let predecessor =
+            self.predecessor.as_deref().or((!is_own).then_some(ownership::KUBECTL_MANAGER));
+        let takes_over = mode == Mode::Commit && options.migrate_client_side_apply();
+        ownership::migration(&fetched.object, predecessor.filter(|_| takes_over))
     }
 
     async fn exchange(

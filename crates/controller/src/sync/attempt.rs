@@ -1,12 +1,13 @@
 //! Takes one attempt of a sync as far as it can go without waiting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_api::{HookType, Phase, ResultCode};
+use bulkhead_api::{Health, HealthState, HookType, ObjectKey, Phase, ResultCode};
 use bulkhead_plan::hook::Run;
 use bulkhead_plan::precheck::{Objection, Pending};
 use bulkhead_plan::steps::{Results, Step, is_awaited};
-use bulkhead_plan::{Action, Desired, Fingerprint, Options, State, Task};
+use bulkhead_plan::{Action, Desired, Fingerprint, Live, Options, State, Task};
 
 use super::perform::Outcome;
 use crate::objects::{Failure, Objects};
@@ -14,6 +15,9 @@ use crate::together;
 
 /// How long a CRD that the sync wrote may take to show in discovery.
 const DISCOVERY: Duration = Duration::from_secs(30);
+
+/// How long a wave waits for a new custom resource's controller to say anything about it.
+const FIRST_STATUS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Attempt<'a> {
     pub objects: &'a Objects,
@@ -56,10 +60,12 @@ impl Attempt<'_> {
     pub async fn advance(&mut self) -> Progress {
         let mut is_lasting = false;
         loop {
-            self.results.observe(|key| self.objects.live(key));
+            self.results.observe(|key| awaited(self.objects, key));
             let batch = match self.results.next(self.tasks) {
                 Step::Run(batch) => batch,
-                Step::Wait(message) => return Progress::Waiting { message, polls: false },
+                Step::Wait(message) => {
+                    return Progress::Waiting { message, polls: expects_status(self.objects) };
+                }
                 Step::Succeed => return Progress::Succeeded,
                 Step::Fail(message) => return Progress::Failed { message, is_lasting },
             };
@@ -154,12 +160,11 @@ impl Attempt<'_> {
     /// Puts each open write through the gate, then through a dry run as soon as that means
     /// something. Returns the refusals that stand.
     async fn precheck(&self, batch: &[usize]) -> Result<Vec<(usize, Failure)>, Progress> {
+        // A check holds for one manifest, one state of its object and one set of limits.
         let name = |task: &Task| {
-            Fingerprint::of(&(
-                &task.key,
-                task.phase,
-                task.item.declared.map(|object| object.fingerprint),
-            ))
+            let manifest = task.item.declared.map(|object| object.fingerprint);
+            let state = std::mem::discriminant(&task.item.state);
+            Fingerprint::of(&(&task.key, task.phase, manifest, state, self.objects.world.epoch))
         };
         let is_pending = |task: &Task| self.results.phase(task) == Phase::Unknown;
         let is_open = |task: &Task| {
@@ -248,4 +253,18 @@ impl Attempt<'_> {
         }
         Progress::Succeeded
     }
+}
+
+/// The live object, as a sync that waits for it should see it.
+fn awaited(objects: &Objects, key: &ObjectKey) -> Option<Arc<Live>> {
+    let live = objects.live(key)?;
+    if expects_status(objects) && objects.awaits_status(key, &live) {
+        let health = Some(Health::new(HealthState::Progressing, ""));
+        return Some(Arc::new(Live { health, ..(*live).clone() }));
+    }
+    Some(live)
+}
+
+fn expects_status(objects: &Objects) -> bool {
+    objects.learned.lock().silent_since.is_some_and(|at| at.elapsed() < FIRST_STATUS)
 }

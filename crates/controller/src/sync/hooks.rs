@@ -4,6 +4,7 @@ use bulkhead_api::ObjectKey;
 use bulkhead_plan::{DeletePolicy, Live, Options, Propagation, hook};
 
 use crate::objects::{Failure, Objects};
+use crate::pass::Pass;
 
 /// Lets a hook's object go, if it is held for its outcome to be recorded.
 pub(crate) async fn release_hook(
@@ -50,6 +51,33 @@ pub(crate) async fn delete_hooks(objects: &Objects, keys: &[ObjectKey]) {
                 Ok(_) => {}
             }
             break;
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// Lets go of the hooks whose outcome is stored.
+    pub async fn release_hooks(&mut self) {
+        let results = self
+            .running()
+            .and_then(|state| state.sync_result.as_ref())
+            .map(|result| &result.resources);
+        let is_awaited = |key: &ObjectKey| {
+            results.is_some_and(|results| {
+                !results
+                    .iter()
+                    .rfind(|result| result.key() == *key)
+                    .is_some_and(|result| result.hook_phase.is_finished())
+            })
+        };
+        let mut held = self.objects.world.live.owned_by(self.objects.app());
+        held.retain(|(key, record)| {
+            record.live.is_held && !is_awaited(key) && self.objects.admit(key).is_ok()
+        });
+        for (key, record) in held {
+            if release_hook(&self.objects, &key, &record.live).await.is_err() {
+                self.memory.back_off();
+            }
         }
     }
 }

@@ -2,33 +2,29 @@
 
 mod attempt;
 mod automatic;
+mod execution;
 mod hooks;
+mod namespace;
 mod perform;
 
 use std::time::Duration;
 
-use bulkhead_api::{HookType, ObjectKey, Operation, OperationState, Phase, SyncOperation};
+use bulkhead_api::{HookType, Operation, OperationState, Phase, SyncOperation};
 use bulkhead_cluster::{ApiError, Note, Severity};
+use bulkhead_plan::Fingerprint;
 use bulkhead_plan::auto::{self, Attempt as LastAttempt};
-use bulkhead_plan::compare::Finding;
-use bulkhead_plan::hook::Run;
 use bulkhead_plan::operation::{self, TERMINATED, Versions};
 use bulkhead_plan::steps::Results;
-use bulkhead_plan::{Desired, DesiredObject, Fingerprint, Item, Options, Owner, Selection, State};
 use bulkhead_policy::{SyncRequest, Window};
 use bulkhead_source::Freshness;
 use jiff::Timestamp;
 
 pub(crate) use self::attempt::{Attempt, Progress, Terms};
 pub(crate) use self::hooks::{delete_hooks, release_hook, spent_hooks};
-use crate::comparison::compare;
 use crate::pass::Pass;
 use crate::target::{Loader, Target, TargetError};
 
-/// How often one pass compares again because an object changed under it.
-const RECOMPARISONS: usize = 5;
-/// A sync of more objects shows as running before it writes.
-const LARGE_SYNC: usize = 50;
+/// How soon a pass looks again for what no event announces.
 pub(crate) const POLL: Duration = Duration::from_millis(250);
 
 impl Pass<'_> {
@@ -271,200 +267,6 @@ impl Pass<'_> {
         operation::next_attempt(state)
             .filter(|_| operation::is_running(state))
             .inspect(|at| self.memory.wake_at(*at));
-    }
-
-    async fn attempt(
-        &mut self,
-        state: &mut OperationState,
-        sync: &SyncOperation,
-        target: &Target,
-    ) -> Result<(), ApiError> {
-        let (objects, desired) = (self.objects.clone(), &*target.desired);
-        let terms = Terms {
-            run: Run::of(state, &target.versions),
-            options: operation::options(&self.app.spec, sync),
-            prunes: sync.prune,
-            is_dry: sync.dry_run,
-            is_approved: operation::is_approved(&self.app.metadata, state.started_at),
-        };
-        let namespace = self.namespace_to_create(desired, terms.options);
-        for _ in 0..RECOMPARISONS {
-            let mut items = compare(&objects, self.app, desired, terms.options).await;
-            self.circumstances = self.circumstances(&items);
-            let results = Results::new(
-                state
-                    .sync_result
-                    .as_ref()
-                    .map(|result| result.resources.clone())
-                    .unwrap_or_default(),
-            );
-            if let Some(namespace) =
-                namespace.as_ref().filter(|namespace| results.phase_of(&namespace.key).is_none())
-            {
-                items.extend(self.namespace_item(namespace).await);
-            }
-            let tasks = bulkhead_plan::tasks(
-                &items,
-                &Selection {
-                    resources: &sync.resources,
-                    hooks: operation::hooks(sync),
-                    run: &terms.run,
-                    options: terms.options,
-                    has_begun: &|key| results.phase_of(key).is_some(),
-                },
-            );
-            let mut attempt = Attempt {
-                objects: &objects,
-                desired,
-                tasks: &tasks,
-                terms: &terms,
-                results,
-                is_stored: false,
-            };
-            let mut progress = if tasks.len() > LARGE_SYNC && !self.is_announced {
-                Progress::Checkpoint
-            } else {
-                attempt.advance().await
-            };
-            while matches!(progress, Progress::Checkpoint) {
-                if !self.checkpoint(state, &attempt.results).await? {
-                    return Ok(());
-                }
-                attempt.is_stored = true;
-                progress = attempt.advance().await;
-            }
-            objects.learned.lock().assumes_absence = false;
-            if !matches!(progress, Progress::Stale) {
-                return self.conclude(state, &attempt.results, progress).await;
-            }
-            keep(state, &attempt.results);
-        }
-        state.message = "waiting for an object that keeps changing".into();
-        self.memory.wake_after(POLL);
-        Ok(())
-    }
-
-    /// Stores the results. Returns whether the operation is still wanted.
-    async fn checkpoint(
-        &mut self,
-        state: &mut OperationState,
-        results: &Results,
-    ) -> Result<bool, ApiError> {
-        keep(state, results);
-        self.store(state.clone());
-        self.draft.save().await?;
-        state.phase = self.running().map_or(state.phase, |stored| stored.phase);
-        Ok(state.phase == Phase::Running
-            && self.draft.app.operation.as_ref() == Some(&state.operation))
-    }
-
-    async fn conclude(
-        &mut self,
-        state: &mut OperationState,
-        results: &Results,
-        progress: Progress,
-    ) -> Result<(), ApiError> {
-        keep(state, results);
-        let has_succeeded = matches!(progress, Progress::Succeeded);
-        let is_dry = state.operation.sync.as_ref().is_some_and(|sync| sync.dry_run);
-        if !is_dry && (has_succeeded || matches!(progress, Progress::Failed { .. })) {
-            let hooks = results.list().iter().filter(|result| {
-                result.hook_type != HookType::None
-                    && result.status == bulkhead_api::ResultCode::Synced
-            });
-            let applies: fn(bulkhead_plan::DeletePolicy) -> bool =
-                if has_succeeded { |policy| policy.on_success } else { |policy| policy.on_failure };
-            let spent = spent_hooks(&self.objects, hooks.map(|hook| hook.key()), applies);
-            if !spent.is_empty() {
-                self.checkpoint(state, results).await?;
-                delete_hooks(&self.objects, &spent).await;
-            }
-        }
-        match progress {
-            Progress::Succeeded => {
-                if let Some(result) = state.sync_result.as_mut().filter(|_| !is_dry) {
-                    result.managed_namespace_metadata = self
-                        .app
-                        .spec
-                        .sync_policy
-                        .as_ref()
-                        .and_then(|policy| policy.managed_namespace_metadata.clone());
-                }
-                operation::finish(
-                    state,
-                    Phase::Succeeded,
-                    "successfully synced (all tasks run)".into(),
-                    Timestamp::now(),
-                );
-            }
-            Progress::Failed { message, is_lasting } => {
-                self.fail(state, Phase::Failed, &message, is_lasting)
-            }
-            Progress::Waiting { message, polls } => {
-                state.message = message;
-                if polls {
-                    self.memory.wake_after(POLL);
-                }
-            }
-            Progress::Checkpoint | Progress::Stale => {}
-        }
-        Ok(())
-    }
-
-    /// The namespace that `CreateNamespace=true` asks for, unless a manifest declares it.
-    fn namespace_to_create(&self, desired: &Desired, options: Options) -> Option<DesiredObject> {
-        let name = self.objects.admitted().namespace();
-        let metadata = self
-            .app
-            .spec
-            .sync_policy
-            .as_ref()
-            .and_then(|policy| policy.managed_namespace_metadata.as_ref());
-        let is_needed =
-            metadata.is_some() || !self.objects.shared.world.current().has_namespace(name);
-        (options.create_namespace()
-            && is_needed
-            && !name.is_empty()
-            && desired.get(&ObjectKey::of_namespace(name)).is_none())
-        .then(|| DesiredObject::namespace(name, metadata, self.objects.tracking()))
-    }
-
-    /// The work that `namespace` needs, if any.
-    async fn namespace_item<'n>(&self, namespace: &'n DesiredObject) -> Option<Item<'n>> {
-        let (objects, key) = (&self.objects, &namespace.key);
-        let item = |live, state| Some(Item::declared(namespace, live, state));
-        if let Err(refusal) = objects.admitted().permits(key) {
-            return item(None, State::Denied(refusal.to_string()));
-        }
-        let is_known =
-            objects.shared.world.current().has_namespace(&key.name) || objects.live(key).is_some();
-        let fetched = if is_known { objects.fetch(key, "").await } else { Ok(None) };
-        let has_metadata = self
-            .app
-            .spec
-            .sync_policy
-            .as_ref()
-            .is_some_and(|policy| policy.managed_namespace_metadata.is_some());
-        match fetched.map(|fetched| fetched.map(|fetched| fetched.live)) {
-            Err(failure) => item(None, State::Unknown(failure.to_string())),
-            Ok(None) => item(None, State::Missing),
-            Ok(Some(_)) if !has_metadata => None,
-            Ok(Some(live)) if live.owner == Owner::Nobody || objects.owns(&live) => {
-                item(Some(live), State::Found(Finding::Refused))
-            }
-            Ok(Some(_)) => item(
-                None,
-                State::Taken(
-                    "another application manages it; remove managedNamespaceMetadata".into(),
-                ),
-            ),
-        }
-    }
-}
-
-fn keep(state: &mut OperationState, results: &Results) {
-    if let Some(result) = &mut state.sync_result {
-        result.resources = results.list().to_vec();
     }
 }
 
