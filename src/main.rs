@@ -1,6 +1,7 @@
 //! The command line.
 
 mod install;
+mod render;
 mod run;
 
 use std::process::ExitCode;
@@ -19,14 +20,18 @@ struct Cli {
 enum Command {
     /// Keep a cluster equal to its Applications' sources.
     Run(run::Arguments),
+    /// Print what an Application would apply. Needs no cluster.
+    Render(render::Arguments),
     /// The manifests that a cluster needs.
     #[command(subcommand)]
     Install(install::Command),
 }
 
 fn main() -> ExitCode {
+    bulkhead_source::run_if_child();
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::run(arguments),
+        Command::Render(arguments) => render::run(arguments),
         Command::Install(command) => install::run(&command),
     };
     match outcome {

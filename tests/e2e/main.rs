@@ -10,6 +10,7 @@ mod harness;
 mod manifests;
 mod operations;
 mod ordering;
+mod render;
 mod sharing;
 mod takeover;
 mod tenancy;

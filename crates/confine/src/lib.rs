@@ -54,7 +54,7 @@ pub struct Grants {
 pub struct Limits {
     /// From its start to its end.
     pub time: Duration,
-    /// The private memory of each of its processes.
+    /// The memory of its processes.
     pub memory_bytes: u64,
     /// Its standard output.
     pub output_bytes: u64,

@@ -15,10 +15,16 @@ use crate::{Error, Finished, Limits, Task, walls};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"];
-/// How Go and Rust say that the kernel refused them memory.
-const OUT_OF_MEMORY: [&str; 3] =
-    ["fatal error: out of memory", "fatal error: runtime: ", "memory allocation of "];
+/// How Go and Rust begin to say that the kernel refused them memory. Go's runtime may just crash.
+const OUT_OF_MEMORY: [&str; 5] = [
+    "fatal error: out of memory",
+    "fatal error: runtime: out of memory",
+    "fatal error: runtime: cannot allocate memory",
+    "SIGSEGV: segmentation violation",
+    "memory allocation of ",
+];
 
 impl Task {
     /// Runs the program to its end. Nothing that it started outlives the call, even a dropped one.
@@ -38,9 +44,11 @@ impl Task {
         walls::build(&mut command, self, limits, proxy_port)?;
         let child = command.spawn()?;
         let writable = self.grants.as_ref().and_then(|grants| grants.write.clone());
+        let leader = child.id().unwrap_or_default();
         tokio::select! {
             finished = finish(child, limits) => finished,
             () = tokio::time::sleep(limits.time) => Err(Error::Time(limits.time)),
+            () = swells(leader, limits.memory_bytes) => Err(Error::Memory(limits.memory_bytes)),
             () = outgrows(writable, limits.disk_bytes) => Err(Error::Disk(limits.disk_bytes)),
         }
     }
@@ -73,9 +81,7 @@ async fn finish(mut child: Child, limits: &Limits) -> Result<Finished, Error> {
         Ok(output)
     };
     let (status, output, errors) = tokio::try_join!(status, output, last_lines(stderr))?;
-    let is_out_of_memory = |line: &str| {
-        line.contains("memory") && OUT_OF_MEMORY.iter().any(|start| line.starts_with(start))
-    };
+    let is_out_of_memory = |line: &str| OUT_OF_MEMORY.iter().any(|start| line.starts_with(start));
     if status.signal() == Some(Signal::XFSZ.as_raw()) {
         Err(Error::Disk(limits.disk_bytes))
     } else if !status.success() && errors.lines().any(is_out_of_memory) {
@@ -95,6 +101,31 @@ async fn last_lines(mut stream: impl AsyncRead + Unpin) -> Result<String, Error>
     }
     let text = String::from_utf8_lossy(&kept);
     Ok(if is_cut { text.split_once('\n').unwrap_or_default().1 } else { &text }.to_owned())
+}
+
+/// Ends when `leader` and its descendants hold more than `limit`. The kernel's own limit is for each
+/// process alone, and lets pass one mapping of any size over space that was reserved, as Go's is.
+async fn swells(leader: u32, limit: u64) {
+    loop {
+        tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
+        if resident_bytes(leader) > limit {
+            return;
+        }
+    }
+}
+
+fn resident_bytes(leader: u32) -> u64 {
+    let (mut ahead, mut pages) = (vec![PathBuf::from(format!("/proc/{leader}"))], 0);
+    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+    while let Some(process) = ahead.pop() {
+        let sizes = read(process.join("statm"));
+        pages += sizes.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
+        for thread in process.join("task").read_dir().into_iter().flatten().flatten() {
+            let children = read(thread.path().join("children"));
+            ahead.extend(children.split_whitespace().map(|id| Path::new("/proc").join(id)));
+        }
+    }
+    pages * rustix::param::page_size() as u64
 }
 
 /// Ends when `folder` takes more than `limit`.

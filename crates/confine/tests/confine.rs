@@ -119,6 +119,11 @@ async fn each_limit_stops_the_program() {
     let time = Duration::from_millis(100);
     for (script, limits, expected) in [
         ("sleep 600", Limits { time, ..LIMITS }, Error::Time(time)),
+        (
+            "for n in 1 2 3 4; do (head -c 20M /dev/urandom; sleep 600) | tail -c 20M & done; wait",
+            Limits { memory_bytes: 64 << 20, ..LIMITS },
+            Error::Memory(64 << 20),
+        ),
         ("yes", LIMITS, Error::Output(1 << 20)),
         ("exec yes > file", LIMITS, Error::Disk(1 << 20)),
         (

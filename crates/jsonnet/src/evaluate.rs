@@ -1,5 +1,7 @@
 //! The child's work.
 
+#![allow(clippy::mutable_key_type, reason = "an interned string changes only its count")]
+
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::io::{BufWriter, Write};

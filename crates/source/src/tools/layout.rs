@@ -118,6 +118,8 @@ impl Layout {
                 };
                 if found.node.kind == Kind::File {
                     self.insert(&join(to, &below), Entry::file(snapshot, &found));
+                } else if skip(&below, true) {
+                    continue;
                 } else if Path::new(&real).starts_with(&found.path) {
                     // A link to a folder above itself has no end.
                     return Err(FileProblem::LinkLoop.at(&join(&real, name)));
