@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use url::Url;
+use url::{Position, Url};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 const MAX_CONNECTIONS: usize = 64;
@@ -43,29 +43,29 @@ async fn relay(client: TcpStream, hosts: Arc<[String]>) -> io::Result<()> {
     let mut limited = (&mut client).take(MAX_HEAD_BYTES);
     while !head.ends_with("\r\n\r\n") && limited.read_line(&mut head).await? > 0 {}
     let is_granted = |host: &String| hosts.iter().any(|known| known.eq_ignore_ascii_case(host));
-    let Some(host) = target(&head).filter(is_granted) else {
+    let Some((host, forwarded)) = target(&head).filter(|(host, _)| is_granted(host)) else {
         return client
             .write_all(b"HTTP/1.1 403 Host not granted\r\ncontent-length: 0\r\n\r\n")
             .await;
     };
     let mut server = TcpStream::connect(host).await?;
-    if head.starts_with("CONNECT ") {
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-    } else {
-        // The client's next request may be for another host, so it needs another connection.
-        server.write_all(head.replacen("\r\n", "\r\nconnection: close\r\n", 1).as_bytes()).await?;
+    match forwarded {
+        Some(head) => server.write_all(head.as_bytes()).await?,
+        None => client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?,
     }
     copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
-/// The `HOST:PORT` that a request is for.
-fn target(head: &str) -> Option<String> {
-    let mut words = head.split(' ');
-    match (words.next()?, words.next()?) {
-        ("CONNECT", host) => Some(host.to_owned()),
-        (_, url) => {
-            let url = Url::parse(url).ok()?;
-            Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
-        }
+/// The `HOST:PORT` that a request is for and, unless it asks for a tunnel, the head to send there.
+fn target(head: &str) -> Option<(String, Option<String>)> {
+    let (method, rest) = head.split_once(' ')?;
+    let (address, rest) = rest.split_once(' ')?;
+    if method == "CONNECT" {
+        return Some((address.to_owned(), None));
     }
+    let url = Url::parse(address).ok()?;
+    let host = format!("{}:{}", url.host_str()?, url.port_or_known_default()?);
+    // The client's next request may be for another host, so it needs another connection.
+    let rest = rest.replacen("\r\n", "\r\nconnection: close\r\n", 1);
+    Some((host, Some(format!("{method} {} {rest}", &url[Position::BeforePath..]))))
 }

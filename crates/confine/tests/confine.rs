@@ -44,7 +44,7 @@ async fn assert_walled_off(script: &str) {
     printed(Task { grants: None, ..task }.run(&LIMITS).await.unwrap());
 }
 
-/// Answers every request with `hello`.
+/// Answers every request with its first line.
 async fn web_server() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -52,7 +52,8 @@ async fn web_server() -> u16 {
         while let Ok((stream, _)) = listener.accept().await {
             let (mut stream, mut head) = (BufReader::new(stream), String::new());
             while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await.unwrap() > 0 {}
-            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\n\r\nhello").await;
+            let line = head.lines().next().unwrap_or_default();
+            let _ = stream.write_all(format!("HTTP/1.1 200 OK\r\n\r\n{line}").as_bytes()).await;
         }
     });
     port
@@ -105,8 +106,8 @@ async fn only_a_granted_host_answers_and_only_through_the_proxy() {
     let get = |port| format!(r"GET http://127.0.0.1:{port}/ HTTP/1.1\r\n\r\n");
     let tunnel = |port| format!(r"CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n{}", get(port));
     let proxy = "${HTTPS_PROXY##*:}";
-    assert!(ask(proxy, get(granted)).await.ends_with("hello"));
-    assert!(ask(proxy, tunnel(granted)).await.ends_with("hello"));
+    assert!(ask(proxy, get(granted)).await.ends_with("GET / HTTP/1.1"));
+    assert!(ask(proxy, tunnel(granted)).await.contains("GET http://"));
     assert!(ask(proxy, get(other)).await.contains("403"));
     assert!(
         ask(proxy, format!(r"CONNECT 127.0.0.1:{other} HTTP/1.1\r\n\r\n")).await.contains("403")

@@ -34,7 +34,11 @@ impl Limits {
     }
 }
 
-pub(crate) fn setting<T>(settings: &Settings, key: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+pub(crate) fn setting<T>(
+    settings: &Settings,
+    key: &str,
+    parse: fn(&str) -> Option<T>,
+) -> Option<T> {
     let text = settings.get(key)?;
     let value = parse(text);
     if value.is_none() {
