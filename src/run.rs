@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use bulkhead_cluster::{Cluster, follow_settings};
+use bulkhead_server::{Hints, Server, follow_relayed};
 use bulkhead_source::Sources;
 use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,6 +27,10 @@ pub(crate) struct Arguments {
     /// Where fetched repositories are kept. The default is ~/.cache/bulkhead.
     #[arg(long, env = "BULKHEAD_CACHE_DIR", value_name = "FOLDER")]
     cache_dir: Option<PathBuf>,
+    /// Where the server listens. Port 0 picks a free one.
+    #[arg(long, env = "BULKHEAD_SERVER_ADDRESS", value_name = "HOST:PORT")]
+    #[arg(default_value = "0.0.0.0:8080")]
+    server_address: String,
     /// What to log, such as `debug` or `info,bulkhead_source=debug`.
     #[arg(long, env = "BULKHEAD_LOG", value_name = "FILTER", default_value = "info")]
     log: String,
@@ -37,6 +42,8 @@ enum Component {
     Controller,
     /// Compiles AppProjects into RBAC.
     Operator,
+    /// Takes push webhooks.
+    Server,
 }
 
 impl Arguments {
@@ -74,7 +81,18 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         arguments.cache_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".cache/bulkhead")));
     let sources = Sources::new(cache_dir.context("there is no home folder; pass --cache-dir")?);
     let cluster = Cluster::connect(arguments.kubeconfig.as_deref()).await?;
+    let settings = follow_settings(&cluster.client, &arguments.namespace).await;
     let mut components = JoinSet::new();
+    let (client, namespace, hinted) = (&cluster.client, &arguments.namespace, sources.clone());
+    let hint = move |url: &_| hinted.hint(url);
+    if arguments.wants(Component::Server) {
+        let server = Server::bind(&arguments.server_address).await?;
+        let hints = match arguments.wants(Component::Controller) {
+            true => Hints::direct(hint.clone()),
+            false => Hints::relayed(client.clone(), namespace.clone()),
+        };
+        components.spawn(server.run(client.clone(), settings.clone(), hints));
+    }
     if arguments.wants(Component::Operator) {
         let (first_pass, compiled) = oneshot::channel();
         components.spawn(bulkhead_operator::run(
@@ -87,7 +105,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         compiled.await.context("the operator stopped")?;
     }
     if arguments.wants(Component::Controller) {
-        let settings = follow_settings(&cluster.client, &arguments.namespace).await;
+        components.spawn(follow_relayed(client.clone(), namespace.clone(), hint));
         components.spawn(bulkhead_controller::run(cluster.clone(), settings, sources.clone()));
     }
     components.join_next().await.transpose()?;

@@ -14,3 +14,4 @@ mod render;
 mod sharing;
 mod takeover;
 mod tenancy;
+mod webhook;
