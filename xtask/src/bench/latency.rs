@@ -12,6 +12,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::requests::{Requests, until_quiet};
+use super::tool::Tool;
+use super::usage::{ended_children_cpu_seconds, family_cpu_seconds};
 use super::workload::{FIRST_RELEASE, Workload};
 use crate::tenant;
 
@@ -30,14 +32,21 @@ pub struct Drift {
 pub struct Commit {
     pub notice: &'static str,
     pub milliseconds: f64,
+    /// With one render, if the workload has a tool.
     pub bare_fetch_and_write_milliseconds: f64,
     pub writes: f64,
+    /// This and the next are means, since the kernel reports CPU time in steps of 10 ms.
+    pub controller_cpu_milliseconds: f64,
+    pub bare_tool_cpu_milliseconds: Option<f64>,
 }
 
 /// Each trial changes another app, and is followed by its bare counterpart.
 pub struct Trials<'a> {
     pub plane: &'a ControlPlane,
     pub workload: &'a Workload,
+    pub tool: Option<&'a Tool>,
+    /// Its process id.
+    pub controller: u32,
     pub server_address: &'a str,
 }
 
@@ -62,6 +71,7 @@ impl Trials<'_> {
         git(&clone, &["clone", "--bare", repo.url(), "."])?;
         let has_server = TcpStream::connect(self.server_address).is_ok();
         let (mut rollouts, mut bare, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+        let (controller_cpu, mut tool_cpu) = (family_cpu_seconds(self.controller)?, 0.0);
         for (trial, app) in self.workload.apps().cycle().take(COMMIT_TRIALS).enumerate() {
             let (name, before) = (format!("commit-{trial}"), repo.git(&["rev-parse", "HEAD"])?);
             let file = self.workload.write(&app, &name)?;
@@ -80,14 +90,25 @@ impl Trials<'_> {
             writes.push(Requests::read(&log)?.writes as f64);
 
             let start = Instant::now();
+            // Before the fetch, whose server processes are our children too.
+            if let Some(tool) = self.tool {
+                let before = ended_children_cpu_seconds()?;
+                tool.render(self.workload, &app)?;
+                tool_cpu += ended_children_cpu_seconds()? - before;
+            }
             git(&clone, &["fetch", "origin", "main:main"])?;
             bare.push(milliseconds(start) + self.bare_write(&name).await?);
         }
+        let mean = |seconds: f64| seconds * 1000.0 / COMMIT_TRIALS as f64;
         Ok(Commit {
             notice: if has_server { "push webhook" } else { "refresh annotation" },
             milliseconds: median(rollouts),
             bare_fetch_and_write_milliseconds: median(bare),
             writes: median(writes),
+            controller_cpu_milliseconds: mean(
+                family_cpu_seconds(self.controller)? - controller_cpu,
+            ),
+            bare_tool_cpu_milliseconds: self.tool.map(|_| mean(tool_cpu)),
         })
     }
 

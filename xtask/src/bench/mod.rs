@@ -4,6 +4,7 @@ mod fleet;
 mod latency;
 mod report;
 mod requests;
+mod tool;
 mod usage;
 mod workload;
 
@@ -20,7 +21,8 @@ use self::fleet::Fleet;
 use self::latency::Trials;
 use self::report::{Phase, Report};
 use self::requests::{Requests, until_quiet};
-use self::workload::Workload;
+use self::tool::{ColdRenders, Tool};
+use self::workload::{Layout, Workload};
 use crate::platform::{self, Controller};
 use crate::{cargo, tenant};
 
@@ -32,6 +34,9 @@ pub struct Options {
     /// How many Applications to sync
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
     apps: u16,
+    /// How the repository describes each app
+    #[arg(long, value_enum, default_value_t = Layout::Plain)]
+    workload: Layout,
     /// Measure this `bulkhead` instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -63,10 +68,22 @@ pub async fn run(mut options: Options) -> Result<()> {
     if options.command.is_none() && options.binary.is_none() {
         options.binary = Some(cargo::build_bulkhead()?);
     }
-    let workload = Workload::commit(GitServer::start()?.repo("fleet")?, options.apps.into())?;
+    let git = GitServer::start()?;
+    let workload = Workload::commit(git.repo("fleet")?, options.apps.into(), options.workload)?;
     eprintln!("Applying {} apps with the bare client", options.apps);
     let bare_seconds = bare_client(&workload).await?;
-    let report = measure(&options, &workload, bare_seconds).await?;
+    let tool = Tool::of(workload.layout)?;
+    let mut renders = None;
+    if let Some(tool) = &tool {
+        eprintln!("Rendering every app with the bare tool");
+        let bare_tool_cpu_seconds = tool.render_all(&workload)?;
+        eprintln!("Syncing the same objects from plain files");
+        let plain = Workload::commit(git.repo("plain")?, workload.size, Layout::Plain)?;
+        let plain_controller_cpu_seconds = cpu_until_synced(&options, &plain).await?;
+        renders = Some(ColdRenders { bare_tool_cpu_seconds, plain_controller_cpu_seconds });
+    }
+    let report =
+        Report { renders, ..measure(&options, &workload, tool.as_ref(), bare_seconds).await? };
     if options.json {
         let mut figures = serde_json::to_value(&report)?;
         figures["targets"] = serde_json::to_value(report.targets())?;
@@ -114,16 +131,35 @@ async fn prepare(options: &Options, workload: &Workload) -> Result<ControlPlane>
     Ok(plane)
 }
 
-async fn measure(options: &Options, workload: &Workload, bare_seconds: f64) -> Result<Report> {
+fn controller_command(options: &Options, plane: &ControlPlane) -> Command {
+    if let Some(binary) = &options.binary {
+        return platform::bulkhead(binary, plane);
+    }
+    let mut shell = Command::new("sh");
+    shell.arg("-c").args(&options.command);
+    shell
+}
+
+async fn cpu_until_synced(options: &Options, workload: &Workload) -> Result<f64> {
     let plane = prepare(options, workload).await?;
     let mut fleet = Fleet::watch(&plane.admin().client, workload.size).await?;
-    let command = if let Some(binary) = &options.binary {
-        platform::bulkhead(binary, &plane)
-    } else {
-        let mut shell = Command::new("sh");
-        shell.arg("-c").args(&options.command);
-        shell
-    };
+    let mut controller = Controller::start(controller_command(options, &plane), &plane)?;
+    controller.supervise(fleet.until_synced()).await?;
+    usage::family_cpu_seconds(controller.process.id())
+}
+
+async fn measure(
+    options: &Options,
+    workload: &Workload,
+    tool: Option<&Tool>,
+    bare_seconds: f64,
+) -> Result<Report> {
+    let plane = prepare(options, workload).await?;
+    let mut fleet = Fleet::watch(&plane.admin().client, workload.size).await?;
+    let mut command = controller_command(options, &plane);
+    if let Some(tool) = tool {
+        command.env("PATH", tool.search_path()?);
+    }
 
     eprintln!("Starting the controller");
     let start = Meter::start(&plane, None)?;
@@ -145,10 +181,17 @@ async fn measure(options: &Options, workload: &Workload, bare_seconds: f64) -> R
         let settled = meter.read(id)?;
 
         eprintln!("Timing drift and commits");
-        let trials = Trials { plane: &plane, workload, server_address: &server_address };
+        let trials = Trials {
+            plane: &plane,
+            workload,
+            tool,
+            controller: id,
+            server_address: &server_address,
+        };
         let (drift, commit) = (trials.drift().await?, trials.commits().await?);
         Ok(Report {
             apps: workload.size,
+            workload: workload.layout,
             optimised: !cfg!(debug_assertions),
             bare_seconds,
             peak_memory_mib: usage::peak_memory_mib(id)?,
@@ -157,6 +200,7 @@ async fn measure(options: &Options, workload: &Workload, bare_seconds: f64) -> R
             settled,
             drift,
             commit,
+            renders: None,
         })
     };
     controller.supervise(measurements).await

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::latency::{Commit, Drift};
 use super::requests::Requests;
+use super::tool::ColdRenders;
+use super::workload::Layout;
 
 /// What a stretch of time cost.
 #[derive(Serialize)]
@@ -21,6 +23,7 @@ pub struct Phase {
 #[derive(Serialize)]
 pub struct Report {
     pub apps: usize,
+    pub workload: Layout,
     pub optimised: bool,
     pub bare_seconds: f64,
     /// Over the whole run.
@@ -33,6 +36,8 @@ pub struct Report {
     pub settled: Phase,
     pub drift: Drift,
     pub commit: Commit,
+    /// For a workload with a tool.
+    pub renders: Option<ColdRenders>,
 }
 
 #[derive(Serialize)]
@@ -49,9 +54,18 @@ impl Report {
         let (synced, drift, commit) = (&self.until_synced, &self.drift, &self.commit);
         let cpu = synced.controller_cpu_seconds / synced.api_server_cpu_seconds;
         let rollout = commit.milliseconds / commit.bare_fetch_and_write_milliseconds;
+        // A tool's own work outweighs the controller's, and is what to measure it by.
+        let cold = match &self.renders {
+            Some(renders) => {
+                let ratio = self.render_cpu_seconds(renders) / renders.bare_tool_cpu_seconds;
+                vec![("Cold render CPU / bare tool CPU", ratio, 1.15)]
+            }
+            None => vec![
+                ("Time until Synced / bare client", synced.seconds / self.bare_seconds, 2.0),
+                ("Controller CPU / API server CPU", cpu, 0.2),
+            ],
+        };
         let targets = [
-            ("Time until Synced / bare client", synced.seconds / self.bare_seconds, 2.0),
-            ("Controller CPU / API server CPU", cpu, 0.2),
             ("Peak memory, MiB", self.peak_memory_mib, 60.0),
             (
                 "Requests an app, until Synced",
@@ -69,7 +83,11 @@ impl Report {
             at_most,
             met: measured <= at_most,
         };
-        targets.map(judge).into()
+        cold.into_iter().chain(targets).map(judge).collect()
+    }
+
+    fn render_cpu_seconds(&self, renders: &ColdRenders) -> f64 {
+        self.until_synced.controller_cpu_seconds - renders.plain_controller_cpu_seconds
     }
 
     fn write_phases(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,13 +118,30 @@ impl fmt::Display for Report {
         writeln!(out, "{title:40}  Until Synced  Until settled   Settled")?;
         self.write_phases(out)?;
         writeln!(out, "\nBare client: {:.1} s", self.bare_seconds)?;
+        if let Some(renders) = &self.renders {
+            writeln!(
+                out,
+                "Cold renders: {:.2} s of CPU beyond the {:.2} s of plain files; the bare tool: {:.2} s",
+                self.render_cpu_seconds(renders),
+                renders.plain_controller_cpu_seconds,
+                renders.bare_tool_cpu_seconds
+            )?;
+        }
         let (repair, write) = (drift.milliseconds, drift.bare_write_milliseconds);
         writeln!(out, "Drift repaired: {repair:.1} ms; one bare write: {write:.1} ms")?;
         writeln!(
             out,
-            "Commit applied after a {}: {:.1} ms; a bare fetch and write: {:.1} ms",
-            commit.notice, commit.milliseconds, commit.bare_fetch_and_write_milliseconds
+            "Commit applied after a {}: {:.1} ms; a bare fetch{} and write: {:.1} ms",
+            commit.notice,
+            commit.milliseconds,
+            self.renders.as_ref().map_or("", |_| ", render"),
+            commit.bare_fetch_and_write_milliseconds
         )?;
+        write!(out, "That commit's CPU: {:.0} ms", commit.controller_cpu_milliseconds)?;
+        match commit.bare_tool_cpu_milliseconds {
+            Some(bare) => writeln!(out, "; one bare render: {bare:.0} ms")?,
+            None => writeln!(out)?,
+        }
         writeln!(out, "\n{:40}{:>14}{:>15}", "Target for 1,000 apps", "Measured", "At most")?;
         for Target { name, measured, at_most, met } in self.targets() {
             let verdict = if met { "met" } else { "MISSED" };

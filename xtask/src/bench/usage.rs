@@ -53,6 +53,11 @@ pub fn own_cpu_seconds(id: u32) -> Result<f64> {
     Ok(seconds(Stat::read(id)?.own_ticks))
 }
 
+/// Of the children that this process has waited for.
+pub fn ended_children_cpu_seconds() -> Result<f64> {
+    Ok(seconds(Stat::read(std::process::id())?.children_ticks))
+}
+
 /// Includes every descendant, living or ended.
 pub fn family_cpu_seconds(root: u32) -> Result<f64> {
     Ok(seconds(family(root)?.iter().map(|stat| stat.own_ticks + stat.children_ticks).sum()))
