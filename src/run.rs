@@ -105,6 +105,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         compiled.await.context("the operator stopped")?;
     }
     if arguments.wants(Component::Controller) {
+        components.spawn(bulkhead_credentials::follow(client, namespace, sources.clone()).await);
         components.spawn(follow_relayed(client.clone(), namespace.clone(), hint));
         components.spawn(bulkhead_controller::run(cluster.clone(), settings, sources.clone()));
     }
