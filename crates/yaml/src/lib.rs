@@ -37,7 +37,7 @@ pub struct Document {
 
 /// Reads a stream of YAML or JSON documents, leaving out those that are empty or null.
 pub fn documents(text: &str) -> Result<Vec<Document>, Error> {
-    let text = text.strip_prefix(stream::BOM).unwrap_or(text);
+    let text = &*stream::without_bare_returns(text.strip_prefix(stream::BOM).unwrap_or(text));
     let (mut documents, rest) = json::leading_documents(text)?;
     let mut budget = aliases::Budget::default();
     for piece in stream::split(rest)? {

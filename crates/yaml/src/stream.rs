@@ -1,5 +1,7 @@
 //! Cuts a stream into documents by its lines, before any YAML is parsed, as kubectl does.
 
+use std::borrow::Cow;
+
 use crate::{Cause, Error};
 
 pub(crate) const BOM: char = '\u{feff}';
@@ -21,6 +23,15 @@ impl Piece<'_> {
     pub fn skip(self, offset: usize) -> Self {
         Self { text: &self.text[offset..], line: self.line_at(offset) }
     }
+}
+
+/// To YAML a carriage return alone ends a line. kubectl does not cut there, and so drops all but
+/// the first document.
+pub(crate) fn without_bare_returns(text: &str) -> Cow<'_, str> {
+    if text.match_indices('\r').all(|(at, _)| text[at..].starts_with("\r\n")) {
+        return text.into();
+    }
+    text.replace("\r\n", "\n").replace('\r', "\n").into()
 }
 
 /// The pieces between the lines that start with `---`.

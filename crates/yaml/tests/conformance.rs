@@ -27,3 +27,17 @@ fn conformance_with_kubectl() {
     }
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
 }
+
+#[test]
+fn every_kind_of_line_end_gives_the_same_documents_and_lines() {
+    for text in ["---\na: |\n  b\n  c\n--- # next\nd: 1\n", "a: 1\n---\nb: 1\nc: [\n"] {
+        for end in ["\r", "\r\n"] {
+            let saved = text.replace('\n', end);
+            assert_eq!(
+                bulkhead_yaml::documents(&saved),
+                bulkhead_yaml::documents(text),
+                "{saved:?}"
+            );
+        }
+    }
+}
