@@ -13,8 +13,9 @@ use bulkhead_health::Assessor;
 use bulkhead_ignore::{GlobalRules, ResourceFilter};
 use bulkhead_plan::{Tracking, support};
 use bulkhead_policy::Tenancy;
-use bulkhead_source::Sources;
+use bulkhead_source::{ProjectRepositories, Sources};
 use serde::Deserialize;
+use tokio::sync::watch;
 
 use crate::directory::Directory;
 use crate::live::LiveCache;
@@ -34,6 +35,7 @@ pub(crate) struct World {
     pub changed_at: Instant,
     namespaces: Arc<BTreeMap<Named, Arc<Namespace>>>,
     projects: Arc<BTreeMap<Named, Arc<AppProject>>>,
+    repositories: ProjectRepositories,
 }
 
 /// The settings that decide how objects are read. What was read under others is thrown away.
@@ -72,6 +74,7 @@ struct Inputs {
     settings: Followed<Settings>,
     catalog: Followed<Catalog>,
     projects: Mirror<AppProject>,
+    repositories: watch::Receiver<ProjectRepositories>,
     namespaces: Mirror<Namespace>,
     directory: Arc<Directory>,
     sources: Sources,
@@ -97,6 +100,7 @@ impl World {
             settings,
             catalog,
             projects,
+            repositories: sources.project_repositories(),
             namespaces,
             directory: directory.clone(),
             sources: sources.clone(),
@@ -107,6 +111,7 @@ impl World {
                     () = inputs.settings.changed() => {}
                     () = inputs.catalog.changed() => {}
                     () = inputs.projects.changed() => {}
+                    Ok(()) = inputs.repositories.changed() => {}
                     () = inputs.namespaces.changed() => {}
                 }
                 let old = sender.borrow().clone();
@@ -149,14 +154,19 @@ impl Inputs {
         let (settings, catalog, projects) =
             (self.settings.current(), self.catalog.current(), self.projects.current());
         let (namespaces, changed_at) = (self.namespaces.current(), Instant::now());
+        let repositories = self.repositories.borrow().clone();
         let same_settings = old.filter(|old| Arc::ptr_eq(&old.settings, &settings));
         if let Some(old) = same_settings.filter(|old| {
-            Arc::ptr_eq(&old.catalog, &catalog) && Arc::ptr_eq(&old.projects, &projects)
+            Arc::ptr_eq(&old.catalog, &catalog)
+                && Arc::ptr_eq(&old.projects, &projects)
+                && Arc::ptr_eq(&old.repositories, &repositories)
         }) {
             return World { namespaces, changed_at, ..old.clone() };
         }
         let listed: Vec<_> = projects.values().cloned().collect();
-        let tenancy = Arc::new(Tenancy::new(&settings, &listed, old.map(|old| &*old.tenancy)));
+        let before = old.map(|old| &*old.tenancy);
+        let tenancy =
+            Arc::new(Tenancy::with_repositories(&settings, &listed, &repositories, before));
         let (rulebook, timing) = match same_settings {
             Some(old) => (old.rulebook.clone(), old.timing),
             None => {
@@ -191,6 +201,7 @@ impl Inputs {
             changed_at,
             namespaces,
             projects,
+            repositories,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! An AppProject, read once and ready to answer.
 
+use std::collections::BTreeSet;
+
 use bulkhead_api::names::annotation;
 use bulkhead_api::{AppProject, GroupKind, ObjectKey, OrphanPattern, ProjectSpec, StringMap};
 use bulkhead_glob::Glob;
@@ -21,6 +23,8 @@ pub(crate) struct Inputs {
     spec: ProjectSpec,
     /// The annotations under `bulkhead.dev/`.
     extensions: StringMap,
+    /// The canonical URLs of the repositories that are registered for the project.
+    pub scoped_repos: BTreeSet<String>,
     /// Found before the patterns are read.
     faults: Vec<Fault>,
 }
@@ -36,6 +40,7 @@ impl Inputs {
             control_namespace: control_namespace.into(),
             spec: project.spec.clone(),
             extensions,
+            scoped_repos: BTreeSet::new(),
             faults: faults.0,
         }
     }
@@ -143,9 +148,10 @@ impl Project {
             || self.source_namespaces.contains(namespace)
     }
 
-    /// Whether `sourceRepos` allows a repository.
+    /// Whether `sourceRepos` allows a repository, or it is the project's own and not denied.
     pub fn permits_repo(&self, url: &RepoUrl) -> bool {
-        self.blocking_fault().is_none() && self.repos.contains(url)
+        let is_given = self.repos.allows(url) || self.inputs.scoped_repos.contains(url.canonical());
+        self.blocking_fault().is_none() && is_given && !self.repos.denies(url)
     }
 
     /// Whether `destinations` allows a namespace of a cluster.

@@ -31,9 +31,12 @@ impl RepoList {
         list
     }
 
-    pub fn contains(&self, url: &RepoUrl) -> bool {
-        (self.allows_the_rest || self.allow.iter().any(|pattern| pattern.allows(url)))
-            && !self.deny.iter().any(|pattern| pattern.denies(url))
+    pub fn allows(&self, url: &RepoUrl) -> bool {
+        self.allows_the_rest || self.allow.iter().any(|pattern| pattern.allows(url))
+    }
+
+    pub fn denies(&self, url: &RepoUrl) -> bool {
+        self.deny.iter().any(|pattern| pattern.denies(url))
     }
 }
 

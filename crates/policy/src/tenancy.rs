@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::fault::Faults;
 use crate::namespaces::{NamespaceList, is_namespace_name, split_list};
 use crate::project::Inputs;
-use crate::{Admitted, ClusterRef, LabelSelector, Project, Refusal, Severity};
+use crate::{Admitted, ClusterRef, LabelSelector, Project, Refusal, RepoUrl, Severity};
 
 const NAMESPACES: &str = "application.namespaces";
 const NAMESPACE_SELECTOR: &str = "bulkhead.namespaceSelector";
@@ -39,6 +39,17 @@ impl Tenancy {
     /// Reads the settings and the projects of the control namespace. A project whose rules are the
     /// same as in `previous` keeps its [`Arc`].
     pub fn new(settings: &Settings, projects: &[Arc<AppProject>], previous: Option<&Self>) -> Self {
+        Self::with_repositories(settings, projects, &[], previous)
+    }
+
+    /// As [`Self::new`], where each of `repositories` is registered for the project that it names.
+    /// They widen `sourceRepos`, so only an administrator may be their author.
+    pub fn with_repositories(
+        settings: &Settings,
+        projects: &[Arc<AppProject>],
+        repositories: &[(String, RepoUrl)],
+        previous: Option<&Self>,
+    ) -> Self {
         let control_namespace = &settings.control_namespace;
         let mut problems = Vec::new();
         let enabled_namespaces = enabled_namespaces(settings, &mut problems);
@@ -51,6 +62,8 @@ impl Tenancy {
         let written: BTreeMap<_, _> = own.map(|it| (&*it.metadata.name, &**it)).collect();
         let compile = |(&name, project): (&&str, &&AppProject)| {
             let mut inputs = Inputs::new(control_namespace, project);
+            let scoped = repositories.iter().filter(|(owner, _)| owner == name);
+            inputs.scoped_repos.extend(scoped.map(|(_, url)| url.canonical().to_owned()));
             match &globals {
                 Ok(globals) => inherit(&mut inputs, project, globals, &written),
                 Err(problem) => inputs.cannot_inherit(problem.clone()),

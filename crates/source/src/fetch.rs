@@ -6,11 +6,12 @@ use bulkhead_api::Settings;
 use bulkhead_policy::{Admitted, AdmittedSource, RepoUrl, Scheme, SignatureDemand};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::broadcast;
+use url::{Position, Url};
 
 use crate::credentials::{Claim, Grant, Grants, Purpose};
 use crate::git::Errand;
 use crate::limits::Limits;
-use crate::remote::Remote;
+use crate::remote::{Remote, web_url};
 use crate::scratch::Scratch;
 use crate::snapshot::Snapshot;
 use crate::{
@@ -78,7 +79,11 @@ impl Sources {
     pub fn set_credentials(&self, credentials: Credentials) {
         let Fetcher { grants, git, web, changes, .. } = &self.fetcher;
         git.trust(&credentials.signing_keys);
+        let scoped = credentials.project_repositories();
         let changed = grants.lock().replace(credentials);
+        if **self.project_repositories.borrow() != scoped {
+            self.project_repositories.send_replace(scoped.into());
+        }
         git.forget(|remote| changed.withdrawn.contains(remote));
         web.forget(|remote| changed.withdrawn.contains(remote));
         for key in changed.affected {
@@ -134,8 +139,9 @@ impl Fetcher {
                 Box::pin(web.open_pushed_chart(chart, wanted.revision_or("*"), freshness)).await
             }
             (Scheme::Https | Scheme::Http, Some(chart)) => {
-                let (version, pass) = (wanted.revision_or("*"), wanted.pass_credentials);
-                Box::pin(web.open_listed_chart(chart, version, pass, freshness)).await
+                let version = wanted.revision_or("*");
+                let logs_in = |archive: &Url| logs_in_for(archive, admitted, wanted, &grant);
+                Box::pin(web.open_listed_chart(chart, version, logs_in, freshness)).await
             }
             (_, Some(_)) => {
                 Err(SourceError::invalid("chart", "a chart in Git is named by `path` instead"))
@@ -244,6 +250,19 @@ impl Fetcher {
     pub fn web_asker<'a>(&'a self, tenant: &'a str, remote: &'a Remote) -> web::Asker<'a> {
         web::Asker { shared: &self.web, tenant, limits: *self.limits.read(), remote }
     }
+}
+
+/// Whether a Helm repository's credentials go to the place where its index has a chart.
+fn logs_in_for(archive: &Url, admitted: &Admitted, wanted: Wanted, grant: &Grant) -> bool {
+    let is_same_server = archive.origin() == web_url(wanted.url).origin();
+    if !grant.is_lent {
+        return is_same_server || wanted.pass_credentials;
+    }
+    let is_within_reach = |archive: RepoUrl| {
+        let below = archive.canonical().strip_prefix(wanted.url.canonical());
+        below.is_some_and(|rest| rest.starts_with('/')) || admitted.permits_repo(&archive)
+    };
+    is_same_server && RepoUrl::parse(&archive[..Position::AfterPath]).is_ok_and(is_within_reach)
 }
 
 /// A cached failure is shared by all with equal credentials, each from a Secret of its own.

@@ -39,7 +39,7 @@ pub use key::ContentKey;
 pub use manifest::{Manifest, parse_manifests};
 pub use problem::{RepoProblem, SecretFault, SignatureFault};
 pub use remote::{RepoKey, Revision};
-pub use sources::{RenderRequest, Rendered, Sources};
+pub use sources::{ProjectRepositories, RenderRequest, Rendered, Sources};
 pub use tool::SourceType;
 pub use tools::ToolError;
 

@@ -5,7 +5,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -68,10 +68,4 @@ impl Scratch {
 /// Visits everything below `folder`. What vanishes meanwhile is passed over.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
     walkdir::WalkDir::new(folder).into_iter().flatten()
-}
-
-/// The bytes that `folder` takes on disk.
-pub(crate) fn disk_usage(folder: &Path) -> u64 {
-    let sizes = entries(folder).filter_map(|entry| entry.metadata().ok());
-    sizes.map(|metadata| metadata.len().max(metadata.blocks() * 512)).sum()
 }

@@ -8,7 +8,7 @@ use bulkhead_api::{Catalog, Settings};
 use bulkhead_fair::Turns;
 use bulkhead_policy::{Admitted, RepoUrl};
 use parking_lot::RwLock;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::fetch::Fetcher;
 use crate::limits::Limits;
@@ -51,7 +51,11 @@ pub struct Sources {
     pub(crate) reads: Turns,
     pub(crate) runner: Arc<Runner>,
     pub(crate) first_seen: Arc<FirstSeen>,
+    pub(crate) project_repositories: watch::Sender<ProjectRepositories>,
 }
+
+/// The repositories that an administrator's Secrets register, each with its project's name.
+pub type ProjectRepositories = Arc<[(String, RepoUrl)]>;
 
 impl Sources {
     /// Keeps what it fetches below `cache_dir`, which it creates and several processes may share.
@@ -67,6 +71,7 @@ impl Sources {
             reads: Turns::new(cores, cores * 2),
             runner: Arc::new(Runner::new(scratch, Turns::new(cores, cores * 2))),
             first_seen: Arc::new(FirstSeen::new()),
+            project_repositories: watch::Sender::default(),
         }
     }
 
@@ -87,6 +92,11 @@ impl Sources {
     /// the new ones. A receiver that lags must assume that every repository moved.
     pub fn changes(&self) -> broadcast::Receiver<RepoKey> {
         self.fetcher.changes()
+    }
+
+    /// Follows [`crate::Credentials::project_repositories`].
+    pub fn project_repositories(&self) -> watch::Receiver<ProjectRepositories> {
+        self.project_repositories.subscribe()
     }
 
     /// How many times Helm, Kustomize, Jsonnet or a plugin has been run.

@@ -238,3 +238,22 @@ fn orphans_that_do_not_count() {
         assert_eq!(admitted.ignores_orphan(&key), expected, "{key}");
     }
 }
+
+#[test]
+fn a_scoped_repository_opens_its_own_url_to_its_own_project_unless_denied() {
+    let url = |path: &str| {
+        bulkhead_policy::RepoUrl::parse(&format!("https://git.example.com/{path}")).unwrap()
+    };
+    let scoped = [("shop", "cart.git"), ("shop", "vault"), ("shop", "all/*"), ("bank", "ledger")];
+    let scoped = scoped.map(|(project, path)| (project.to_owned(), url(path)));
+    let rules = json!({"sourceRepos": ["https://other.example.com/*", "!git.example.com/vault"]});
+    let (settings, projects) = (Settings::new("argocd", &[]), [Arc::new(shop(rules))]);
+    let before = Tenancy::new(&settings, &projects, None);
+    let after = Tenancy::with_repositories(&settings, &projects, &scoped, Some(&before));
+    let permits =
+        |tenancy: &Tenancy, path| tenancy.project("shop").unwrap().permits_repo(&url(path));
+    assert!(permits(&after, "cart") && !permits(&before, "cart"));
+    for path in ["cart/deeper", "vault", "all/a", "ledger"] {
+        assert!(!permits(&after, path), "{path}");
+    }
+}

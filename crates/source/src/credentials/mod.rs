@@ -61,6 +61,9 @@ pub(crate) struct Grant {
     pub remote: Remote,
     /// The Secret that the identity is from.
     pub secret: Option<Arc<str>>,
+    /// It is an administrator's template, used for a tenant. The tenant may be the author of what
+    /// the repository says, and the identity may open more than its project allows.
+    pub is_lent: bool,
 }
 
 impl Credentials {
@@ -92,10 +95,10 @@ impl Credentials {
     }
 
     /// Each project-scoped repository of the control namespace, with its project's name.
-    pub fn project_repositories(&self) -> impl Iterator<Item = (&str, &RepoUrl)> {
+    pub fn project_repositories(&self) -> Vec<(String, RepoUrl)> {
         let entries = self.entries.get(&self.control_namespace).into_iter().flatten();
         let scoped = entries.filter(|entry| !entry.is_template && !entry.project.is_empty());
-        scoped.map(|entry| (&*entry.project, &entry.url))
+        scoped.map(|entry| (entry.project.clone(), entry.url.clone())).collect()
     }
 
     /// The URL of the repository with this `name`, for an app in `namespace` and `project`.
@@ -113,12 +116,15 @@ impl Credentials {
         let lfs = all.clone().any(|(_, terms)| terms.lfs);
         let holder = all.find(|(_, terms)| terms.identity != Identity::default());
         let mut secret = holder.map(|(entry, _)| entry.secret.clone());
+        let has_own = own.iter().any(|(_, terms)| terms.identity != Identity::default());
+        let mut is_lent = !has_own && holder.is_some_and(|(entry, _)| entry.is_template);
         let mut identity = holder.map(|(_, terms)| terms.identity.clone()).unwrap_or_default();
         // A user alone in the URL is often only decoration, as in Azure DevOps's clone URLs.
         if let Some((login, has_password)) = Login::in_url(&claim.url)
             && (has_password || identity.login.is_none())
         {
             (identity.login, secret) = (Some(login), None);
+            is_lent &= identity.certificate.is_some();
         }
         let route = central.iter().fold(Route::default(), |it, (_, terms)| it.or(&terms.route));
         let is_ssh = claim.url.scheme() == Scheme::Ssh;
@@ -136,7 +142,7 @@ impl Credentials {
         };
         let known_hosts = is_ssh.then(|| self.known_hosts.clone());
         let access = Access { identity, route, known_hosts, authorities, lfs };
-        Ok(Grant { remote: Remote::new(&claim.url, access), secret })
+        Ok(Grant { remote: Remote::new(&claim.url, access), secret, is_lent })
     }
 
     /// The project's own entries, then those for every project.

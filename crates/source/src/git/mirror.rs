@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bulkhead_confine::disk_usage;
 use bulkhead_fair::Priority;
 use hashlink::LruCache;
 use parking_lot::Mutex;
@@ -15,7 +16,6 @@ use super::program::Fetch;
 use super::target::{self, Refs, Scope};
 use crate::flight::{FAILURE_LIFETIME, Flights, Role};
 use crate::remote::Remote;
-use crate::scratch::disk_usage;
 use crate::{FetchError, Freshness, SourceError, blocking};
 
 const MAX_REFS: usize = 100_000;

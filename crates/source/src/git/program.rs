@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use bulkhead_confine::disk_usage;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -13,7 +14,6 @@ use super::login::KeyFiles;
 use super::target::Scope;
 use crate::limits::Limits;
 use crate::remote::Access;
-use crate::scratch::disk_usage;
 use crate::{FetchError, RepoProblem, blocking};
 
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(200);

@@ -34,7 +34,7 @@ pub(crate) struct Action {
     /// The output may hold values that were drawn at random or fetched, and so are not anyone's
     /// who has the same inputs.
     pub(super) may_invent: bool,
-    /// A command that fails counts as one that printed nothing.
+    /// A command that runs and fails counts as one that printed nothing.
     pub(super) is_question: bool,
     pub(super) wording: Wording,
 }
@@ -81,10 +81,13 @@ impl Action {
         self.layout.add_to_key(&mut key);
         key.add(&self.directory).add(self.commands.len().to_le_bytes());
         for Command { program, arguments } in &self.commands {
-            // A program that was replaced may render differently.
-            let stamp = program.metadata().map_or(0, |file| file.mtime() ^ file.size() as i64);
-            key.add(program.as_os_str().as_encoded_bytes()).add(stamp.to_le_bytes());
-            key.add_all(arguments);
+            key.add(program.as_os_str().as_encoded_bytes()).add_all(arguments);
+        }
+        // A program or a granted file that was replaced may give another output.
+        for path in self.commands.iter().map(|command| &command.program).chain(&self.grants.run) {
+            let file = path.metadata().ok().filter(|file| file.is_file());
+            let stamp = file.map(|it| [it.mtime(), it.mtime_nsec(), it.size() as i64]);
+            key.add_all(stamp.into_iter().flatten().map(i64::to_le_bytes));
         }
         key.add_all(self.variables.iter().flat_map(|(name, value)| [name, value]));
         key.add(format!("{:?}", (&self.grants, self.may_run_files, self.is_question)));

@@ -91,7 +91,9 @@ impl Secrets {
     /// `None` if the files cannot be searched in time.
     fn of(action: &Action) -> Option<Self> {
         let (mut secrets, deadline) = (Self::default(), Deadline::start());
-        action.wording.secret_values.iter().for_each(|value| secrets.add(value));
+        for value in &action.wording.secret_values {
+            secrets.search(&value.as_str().into(), true, 0);
+        }
         for (path, entry) in action.layout.entries() {
             deadline.check().ok()?;
             let Some(bytes) = entry.bytes(MAX_PLANNED_FILE_BYTES).ok()? else { continue };
@@ -149,11 +151,21 @@ impl Secrets {
             Value::String(text) if is_secret => {
                 self.add(text);
                 self.add(text.split_once('=').unwrap_or_default().1);
+                // A file within a value, which a template may take apart.
+                if nesting < MAX_NESTING && text.contains(['\n', '{']) {
+                    self.search_text(text, true, nesting + 1);
+                }
             }
             Value::String(text) if nesting < MAX_NESTING && text.contains(['\n', '{']) => {
                 self.search_text(text, false, nesting + 1);
             }
-            Value::Number(number) if is_secret => self.add(&number.to_string()),
+            Value::Number(number) if is_secret => {
+                self.add(&number.to_string());
+                // Helm holds numbers as floats, and Go prints a long one with an exponent.
+                let float = format!("{:e}", number.as_f64().unwrap_or_default());
+                let (digits, exponent) = float.split_once('e').unwrap_or_default();
+                self.add(&format!("{digits}e+{exponent:0>2}"));
+            }
             _ => {}
         }
     }
@@ -163,7 +175,18 @@ impl Secrets {
         let decoded =
             BASE64_STANDARD.decode(value.trim()).ok().and_then(|it| String::from_utf8(it).ok());
         let quoted = Value::from(value).to_string();
-        let forms = [value, &quoted, &BASE64_STANDARD.encode(value), &decoded.unwrap_or_default()];
+        let in_go_json =
+            quoted.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
+        let in_query: String = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let forms = [
+            value,
+            &quoted,
+            &in_go_json,
+            &in_query,
+            &value.replace('\'', "''"),
+            &BASE64_STANDARD.encode(value),
+            &decoded.unwrap_or_default(),
+        ];
         let lines = forms.into_iter().flat_map(str::lines);
         let bare = lines.map(|line| line.trim().trim_matches(['"', '\'', ',']));
         self.0.extend(bare.filter(|it| it.len() > 3).map(str::to_owned));

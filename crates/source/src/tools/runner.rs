@@ -112,7 +112,8 @@ impl Runner {
             let finished = Handle::current().block_on(finish(task, config, may_go_unconfined));
             let finished = finished.map_err(stopped)?;
             if !finished.status.success() {
-                if action.is_question {
+                // From 126 on, a shell says that a program was missing, forbidden or killed.
+                if action.is_question && finished.status.code().is_some_and(|code| code < 126) {
                     return Ok(Vec::new());
                 }
                 let lines = redact::useful_lines(&finished, action, &root);

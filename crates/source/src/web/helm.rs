@@ -84,7 +84,7 @@ impl Asker<'_> {
         self,
         chart: &str,
         version: &str,
-        pass_credentials: bool,
+        logs_in_for: impl Fn(&Url) -> bool,
         freshness: Freshness,
     ) -> Result<(Revision, Snapshot), SourceError> {
         let find = async |freshness| {
@@ -101,16 +101,19 @@ impl Asker<'_> {
         if url.starts_with("oci://") {
             return Ok((revision, self.open_linked(&url, freshness).await?));
         }
-        let subject = format!("{pass_credentials} {digest} {url}");
+        let url = follow(&folder(self.remote), &url).map_err(|it| self.remote.error(it))?;
+        let (subject, stranger) = (format!("{digest} {url}"), self.anonymous(&self.remote.url));
+        let asker = if logs_in_for(&url) { self } else { Asker { remote: &stranger, ..self } };
         let download = move |client: &Client, _| {
-            let base = folder(&client.remote);
-            let url = follow(&base, &url)?;
-            let login =
-                client.login().filter(|_| pass_credentials || url.origin() == base.origin());
-            let response = client.send(&Call::get(url, login.as_deref()))?;
+            let response = client.send(&Call::get(url.clone(), client.login().as_deref()))?;
             Archive::download(client, response, Some(&*digest).filter(|it| !it.is_empty()), true)
         };
-        Ok((revision, self.recall(&subject, Freshness::Cached, download).await?.snapshot()))
+        Ok((revision, asker.recall(&subject, Freshness::Cached, download).await?.snapshot()))
+    }
+
+    /// `url`, reached as the repository is but with no credentials.
+    fn anonymous(&self, url: &RepoUrl) -> Remote {
+        Remote::new(url, Access { identity: Identity::default(), ..self.remote.access.clone() })
     }
 
     /// A chart that the index places in a registry. The repository's credentials stay behind.
@@ -118,8 +121,7 @@ impl Asker<'_> {
         let parts = link.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
         let parts = parts.and_then(|(url, tag)| Some((RepoUrl::parse(url).ok()?, tag)));
         let (url, tag) = parts.ok_or_else(|| self.remote.error(RepoProblem::Malformed("link")))?;
-        let access = Access { identity: Identity::default(), ..self.remote.access.clone() };
-        let remote = Remote::new(&url, access);
+        let remote = self.anonymous(&url);
         Ok(Asker { remote: &remote, ..self }.open_artifact(tag, freshness).await?.1)
     }
 }

@@ -35,6 +35,7 @@ pub(super) fn arguments(
         let value = variables.expand(&parameter.value);
         arguments.push(format!("{flag}={}={}", parameter.name, escape_commas(&value)));
         action.wording.secret_values.extend(value.split(['{', ',', '}']).map(str::to_owned));
+        action.wording.secret_values.push(value);
     }
     for parameter in &options.file_parameters {
         // With these, the name could set a second value from a path of its own.

@@ -98,6 +98,9 @@ fn action(
         action.commands.push(Command { program, arguments });
     }
     action.variables = variables(site, is_path_only)?;
+    let is_tenants = |name: &str| name.starts_with("ARGOCD_ENV_") || name.starts_with("PARAM_");
+    let given = action.variables.iter().filter(|(name, _)| is_tenants(name));
+    action.wording.secret_values.extend(given.map(|(_, value)| value.clone()));
     let passed = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
     action.variables.extend(passed("PATH"));
     let granted = declared.env.iter().map(|(name, value)| (name.clone(), value.clone()));

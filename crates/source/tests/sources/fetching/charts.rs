@@ -125,9 +125,9 @@ async fn a_login_goes_to_another_server_only_if_the_app_passes_it() {
     let moved = Redirect::temporary(&format!("{}/charts/shop-1.0.0.tgz", url_of(&store)));
     let router = shelf.router().route("/charts/moved/shop-1.0.0.tgz", get(moved));
     let server = HttpsServer::start(guarded(router, LOGIN, "Basic")).unwrap();
-    fixture.grant(&[secret("argocd", &url_of(&server), &PASSWORD)], &trusting(&[&server, &store]));
+    fixture.grant(&[secret("team", &url_of(&server), &PASSWORD)], &trusting(&[&server, &store]));
     let (refused, elsewhere) =
-        (problem(RepoProblem::Refused("argocd/login".into())), url_of(&store) + "/charts");
+        (problem(RepoProblem::Refused("team/login".into())), url_of(&store) + "/charts");
     for (base, is_passed, expected) in [
         (&*elsewhere, false, refused.clone()),
         (&elsewhere, true, only("v1.0.0")),
@@ -169,5 +169,74 @@ async fn a_chart_comes_through_a_proxy_and_mutual_tls() {
         fixture.grant(&[secret("argocd", &url_of(&server), &keys)], &trusting(&[&server]));
         assert_eq!(fixture.names_of(&app).await, expected);
         assert_eq!(tunnels.load(Ordering::Relaxed) > 0, is_tunnelled);
+    }
+}
+
+#[tokio::test]
+async fn an_index_cannot_send_an_administrators_template_beyond_the_tenants_project() {
+    let fixture = Fixture::new();
+    let shelf = Shelf::new(&fixture, &["1.0.0"]);
+    let store = HttpsServer::start(guarded(shelf.router(), LOGIN, "Basic")).unwrap();
+    let router = shelf.router().nest("/bank", shelf.router()).nest("/shared", shelf.router());
+    let server = HttpsServer::start(guarded(router, LOGIN, "Basic")).unwrap();
+    let (here, there) = (url_of(&server), url_of(&store));
+    fixture.grant(&[secret("argocd", &here, &PASSWORD)], &trusting(&[&server, &store]));
+    let allowed = [format!("{here}/charts"), format!("{here}/shared/**"), format!("{there}/**")];
+    let mut source = chart_at(&server, "1.0.0");
+    source["helm"] = json!({"passCredentials": true});
+    for (base, namespace, is_opened) in [
+        (format!("{here}/charts"), "team", true),
+        (format!("{here}/shared/charts"), "team", true),
+        (format!("{here}/bank/charts"), "argocd", true),
+        (format!("{here}/bank/charts"), "team", false),
+        (format!("{there}/charts"), "argocd", true),
+        (format!("{there}/charts"), "team", false),
+    ] {
+        shelf.index(&base);
+        let app = app_under(json!({"sourceRepos": allowed}), namespace, source.clone());
+        assert_eq!(fixture.names_of(&app).await.is_ok(), is_opened, "{base} {namespace}");
+    }
+}
+
+#[tokio::test]
+async fn a_dependency_may_name_a_secret_or_a_registry() {
+    let (fixture, registry) = (Fixture::new(), bulkhead_sandbox::Registry::start().await.unwrap());
+    let shelf = Shelf::new(&fixture, &["1.0.0"]);
+    shelf.index("");
+    let (pushed, address) = (shelf.package("2.0.0", "2.0.0"), registry.address());
+    shelf.helm(&["push", pushed.to_str().unwrap(), &format!("oci://{address}/a"), "--plain-http"]);
+    let server = HttpsServer::start(guarded(shelf.router(), LOGIN, "Basic")).unwrap();
+    let front = HttpsServer::forward_to(&format!("http://{address}"));
+    let front = HttpsServer::start(guarded(front, LOGIN, "Basic")).unwrap();
+    let named = |name, url: &str| RepoSecret {
+        is_template: false,
+        ..secret("team", url, &[PASSWORD[0], PASSWORD[1], ("name", name)])
+    };
+    let secrets = [
+        named("shelf", &format!("{}/charts", url_of(&server))),
+        named("front", &front.address().to_string()),
+    ];
+    fixture.grant(&secrets, &trusting(&[&server, &front]));
+    let (source, in_registry) = (
+        json!({"repoURL": fixture.repo.url(), "path": "."}),
+        format!("oci://{}/a", front.address()),
+    );
+    for (repository, version, expected, refusal) in [
+        ("@shelf", "1.x", "v1.0.0", "no repository of the app is called `shelf`"),
+        ("alias:shelf", "1.0.0", "v1.0.0", "no repository of the app is called `shelf`"),
+        (&in_registry, "2.0.0", "v2.0.0", &*FetchError::NoAccess.to_string()),
+        (&in_registry, "^2", "v2.0.0", &*FetchError::NoAccess.to_string()),
+    ] {
+        let dependencies = json!([{"name": "shop", "version": version, "repository": repository}]);
+        let chart = json!({"apiVersion": "v2", "name": "top", "version": "1.0.0", "dependencies": dependencies});
+        fixture.commit(&[("Chart.yaml", &chart.to_string())]);
+        assert_eq!(fixture.names_of(&app_in("team", source.clone())).await, only(expected));
+        let narrow =
+            app_under(json!({"sourceRepos": [fixture.repo.url()]}), "team", source.clone());
+        for (app, refusal) in [(app_in("other", source.clone()), refusal), (narrow, "sourceRepos")]
+        {
+            let error = fixture.render(&app).await.unwrap_err().to_string();
+            assert!(error.contains(refusal), "{repository}: {error}");
+        }
     }
 }

@@ -222,14 +222,14 @@ async fn bad_input_is_named_with_its_remedy() {
 
 #[tokio::test]
 async fn a_chart_that_runs_away_is_stopped() {
+    let spin = "{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}";
+    // It holds on to the memory, so that it cannot end between two looks at it.
+    let hoard = format!("{{{{ $text := repeat 900000000 \"a\" }}}}{spin}{{{{ len $text }}}}");
     let fixture = chart(&[
         ("slow/Chart.yaml", CHART),
-        (
-            "slow/templates/a.yaml",
-            "{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}",
-        ),
+        ("slow/templates/a.yaml", spin),
         ("large/Chart.yaml", CHART),
-        ("large/templates/a.yaml", "{{ repeat 900000000 \"a\" | len }}"),
+        ("large/templates/a.yaml", &hoard),
     ]);
     fixture.set_up(&[("bulkhead.render.timeout", "200ms")]);
     assert_says(&fixture.message(json!({"path": "slow"})).await, "raise `bulkhead.render.timeout`");
@@ -252,4 +252,16 @@ async fn no_value_shows_in_an_error() {
     let helm = json!({"valueFiles": ["prod.yaml"], "values": "c: 12345", "parameters": parameters});
     let message = fixture.message(json!({"path": "chart", "helm": helm})).await;
     assert_says(&message, "(shop/templates/values.yaml:1:3): bad: *** *** *** *** ***\n");
+}
+
+#[tokio::test]
+async fn no_value_shows_in_the_forms_that_templates_give_it() {
+    let parts = "(list .Values.pin (toJson .Values.a) (urlquery .Values.a) (toYaml .Values.b) \
+                 (fromYaml .Values.file).key .Values.c)";
+    let fail = format!("{{{{ fail (print \"bad: \" (join \" \" {parts})) }}}}");
+    let fixture = chart(&[("chart/templates/values.yaml", &fail)]);
+    let values = "pin: 73194628\na: hun&ter<a\nb: \"*hun'ter\"\nfile: |\n  key: hunter-f\n";
+    let helm = json!({"values": values, "parameters": [{"name": "c", "value": "hu,nt,er"}]});
+    let message = fixture.message(json!({"path": "chart", "helm": helm})).await;
+    assert_says(&message, "bad: *** \"***\" *** '***' *** ***\n");
 }

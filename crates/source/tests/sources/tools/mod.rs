@@ -1,11 +1,10 @@
-//! Helm, Kustomize, Jsonnet and plugins, as the real programs.
+//! Helm, Kustomize and plugins, as the real programs.
 
 #![cfg(target_os = "linux")]
 
 mod caching;
 mod downloads;
 mod helm;
-mod jsonnet;
 mod kustomize;
 mod plugins;
 
@@ -40,7 +39,6 @@ impl Fixture {
             ("bulkhead.helm.path", &*paths[0]),
             ("bulkhead.helm.path.v3", &paths[1]),
             ("bulkhead.kustomize.path", &paths[2]),
-            ("bulkhead.jsonnet.path", env!("CARGO_BIN_EXE_bulkhead-jsonnet")),
         ];
         self.sources.configure(&Settings::new("argocd", &[&programs, more].concat()));
     }

@@ -87,3 +87,38 @@ async fn a_plugin_of_one_folder_ignores_other_commits() {
         assert_eq!(fixture.sources.tool_runs(), runs);
     }
 }
+
+#[tokio::test]
+async fn a_search_that_cannot_run_is_not_a_no() {
+    let fixture = Fixture::with_tools(&[("app/a.yaml", &config_map("untransformed"))]);
+    for script in ["no-such-program", "exit 137"] {
+        declare(
+            &fixture,
+            "found",
+            json!({"discover": {"find": {"command": ["sh", "-c", script]}}}),
+        );
+        assert_says(&fixture.message(json!({"path": "app"})).await, "plugin `print` failed");
+    }
+}
+
+#[tokio::test]
+async fn no_variable_of_the_app_shows_in_an_error() {
+    let fixture = Fixture::with_tools(&[("app/a", "")]);
+    declare(&fixture, "$(echo bad: $ARGOCD_ENV_A $PARAM_B >&2; false)", json!({}));
+    let mut source = source();
+    source["plugin"]["env"] = json!([{"name": "A", "value": "hunter-a"}]);
+    source["plugin"]["parameters"] = json!([{"name": "b", "string": "hunter-b"}]);
+    assert_says(&fixture.message(source).await, "bad: *** ***\n");
+}
+
+#[tokio::test]
+async fn a_granted_file_that_is_replaced_counts_as_a_change() {
+    let (fixture, folder) = (Fixture::with_tools(&[("app/a", "")]), TempDir::new().unwrap());
+    let file = folder.path().join("name");
+    let grants = json!({"files": [file], "projects": ["team"]});
+    declare(&fixture, &format!("$(cat {})", file.display()), grants);
+    for name in ["first", "second"] {
+        std::fs::write(&file, name).unwrap();
+        assert_eq!(names(&fixture.objects(source()).await), [name]);
+    }
+}
