@@ -12,7 +12,10 @@ use crate::kinds::KindLists;
 use crate::namespaces::{NamespaceList, split_list};
 use crate::repos::RepoList;
 use crate::signatures::Signatures;
-use crate::{ClusterRef, Fault, Identity, RepoUrl, Severity, identity, validate, windows};
+use crate::{
+    ClusterRef, Fault, Identity, RepoUrl, RepoUrlError, Scheme, Severity, identity, validate,
+    windows,
+};
 
 /// Everything that a [`Project`] is made from. Equal inputs give equal answers.
 #[derive(Debug, PartialEq)]
@@ -152,6 +155,20 @@ impl Project {
     pub fn permits_repo(&self, url: &RepoUrl) -> bool {
         let is_given = self.repos.allows(url) || self.inputs.scoped_repos.contains(url.canonical());
         self.blocking_fault().is_none() && is_given && !self.repos.denies(url)
+    }
+
+    /// Whether a `!` pattern names a chart in a registry, or a path on the way to it. There, a
+    /// chart's name only continues the URL.
+    pub fn denies_chart(&self, registry: &RepoUrl, chart: &str) -> bool {
+        let ends = chart.match_indices('/').map(|(end, _)| end).chain([chart.len()]);
+        let base = registry.canonical();
+        let mut urls = ends.map(|end| RepoUrl::parse(&format!("{base}/{}", &chart[..end])));
+        registry.scheme() == Scheme::Oci
+            && urls.any(|url| match url {
+                Ok(url) => self.repos.denies(&url),
+                // No registry has a name with the characters that URLs refuse.
+                Err(error) => error == RepoUrlError::TooLong,
+            })
     }
 
     /// Whether `destinations` allows a namespace of a cluster.

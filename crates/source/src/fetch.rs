@@ -229,7 +229,8 @@ impl Fetcher {
     fn grant(&self, admitted: &Admitted, wanted: Wanted<'_>) -> Result<Grant, SourceError> {
         let (url, project) = (wanted.url, admitted.project().name().to_owned());
         let error = |cause| SourceError::Fetch { url: url.to_string(), cause };
-        if !admitted.permits_repo(url) {
+        let is_denied = |chart| admitted.project().denies_chart(url, chart);
+        if !admitted.permits_repo(url) || wanted.chart.is_some_and(is_denied) {
             return Err(error(FetchError::NotPermitted(project)));
         }
         let is_source = || admitted.sources().iter().any(|source| source.url() == url);

@@ -186,3 +186,26 @@ async fn an_index_may_place_a_chart_in_a_registry() {
     fixture.grant(&[], &trusting(&[&front, &server]));
     assert_eq!(fixture.names_of(&app_in("team", chart_at(&server, "1.*"))).await, only("v1.0.0"));
 }
+
+#[tokio::test]
+async fn a_denial_holds_wherever_the_url_ends_and_the_chart_begins() {
+    let fixture = Fixture::new();
+    let (registry, shelf) = (plain_registry(&fixture).await, Shelf::new(&fixture, &["1.0.0"]));
+    let host = registry.address();
+    shelf.helm(&["push", "shop-1.0.0.tgz", &format!("oci://{host}/all/bank"), "--plain-http"]);
+    let source =
+        json!({"repoURL": format!("{host}/all"), "chart": "bank/shop", "targetRevision": "1.0.0"});
+    let refusal = Err(FetchError::NotPermitted("all".into()));
+    for (denied, expected) in [
+        ("other", &only("v1.0.0")),
+        ("bank", &refusal),
+        ("bank/**", &refusal),
+        ("bank/shop", &refusal),
+    ] {
+        for scheme in ["", "oci://"] {
+            let rules = json!({"sourceRepos": ["*", format!("!{scheme}{host}/all/{denied}")]});
+            let app = app_under(rules, "team", source.clone());
+            assert_eq!(fixture.names_of(&app).await, *expected, "{scheme}{denied}");
+        }
+    }
+}
