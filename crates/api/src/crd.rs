@@ -83,5 +83,9 @@ fn structural_schema<T: JsonSchema>() -> Value {
     schema["properties"]["apiVersion"] = json!({"type": "string"});
     schema["properties"]["kind"] = json!({"type": "string"});
     schema["properties"]["metadata"] = json!({"type": "object"});
+    // One writer owns all of a status, and tracking it field by field makes each write dearer.
+    if let Some(status) = schema["properties"].get_mut("status") {
+        status["x-kubernetes-map-type"] = json!("atomic");
+    }
     schema
 }

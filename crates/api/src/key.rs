@@ -39,6 +39,11 @@ impl GroupKind {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    /// Whether deleting an object of this kind deletes others: a Namespace or a CRD.
+    pub fn is_foundation(&self) -> bool {
+        self.is_namespace() || self.is_crd()
+    }
+
     /// Whether this is Application.
     pub fn is_application(&self) -> bool {
         self.is(ARGO_GROUP, "Application")

@@ -110,6 +110,12 @@ impl ApiError {
         self.code() == Some(403)
     }
 
+    /// An admission webhook or policy said no, with a code of its own choice. Only the text tells.
+    pub fn is_denied_admission(&self) -> bool {
+        let marks = ["\" denied the request", "ValidatingAdmissionPolicy '"];
+        matches!(self, Self::Refused(refused) if marks.iter().any(|mark| refused.message.contains(mark)))
+    }
+
     /// No RBAC rule allows the request. The API server tells this from other 403s only by text.
     pub fn is_unauthorized(&self) -> bool {
         matches!(self, Self::Refused(refused) if refused.code == 403 && refused.message.contains("\" cannot "))

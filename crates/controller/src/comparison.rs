@@ -31,7 +31,8 @@ pub(crate) async fn cover(
 ) -> BTreeMap<(GroupKind, String), String> {
     let listed = app.status.resources.iter().map(|entry| entry.key());
     let mut places = BTreeSet::new();
-    for key in desired.objects.iter().map(|object| object.key.clone()).chain(listed) {
+    let written = desired.objects.iter().filter(|object| !object.directives.is_skipped());
+    for key in written.map(|object| object.key.clone()).chain(listed) {
         if objects.admit(&key).is_ok() {
             places.insert((key.kind, key.namespace));
         }
@@ -216,10 +217,21 @@ impl Comparison<'_> {
             Err(failure) => Err(failure),
         };
         match tried {
-            Ok((predicted, Some(Fetched { object, live, is_current }))) => {
+            Ok((predicted, Some(fetched))) => {
+                let object = &fetched.object;
                 let finding =
-                    compare::is_unchanged_by(&object, &predicted, |side| ignore(&object, side))?;
-                Ok((finding, compare::owns_the_same(&object, &predicted), live, is_current))
+                    compare::is_unchanged_by(object, &predicted, |side| ignore(object, side))?;
+                let owns_all = compare::owns_the_same(object, &predicted);
+                // An edit takes its field from us, and a later commit could then not remove it.
+                let is_lasting_drift = finding == Finding::Differs
+                    && objects.learned.lock().keeps_drift
+                    && objects.owns(&fetched.live);
+                let fetched =
+                    match ownership::reclaim(object, &predicted).filter(|_| is_lasting_drift) {
+                        Some(patch) => objects.amend(key, &fetched, patch).await?,
+                        None => fetched,
+                    };
+                Ok((finding, owns_all, fetched.live, fetched.is_current))
             }
             // A 403 may pass with no change to either side, so it is not remembered.
             Err(failure) if failure.is_lasting() || failure.is_forbidden() => {
@@ -293,7 +305,7 @@ impl Comparison<'_> {
 }
 
 fn may_be_shared(key: &ObjectKey) -> bool {
-    key.kind.is_namespace() || key.kind.is_crd()
+    key.kind.is_foundation()
 }
 
 /// A shared object is compared without its marks, so that verdict must not serve once it is free.

@@ -145,11 +145,17 @@ impl Pass<'_> {
         });
         let items: Vec<Item> =
             hooks.map(|object| Item::declared(object, None, State::Hook)).collect();
-        let run = Run { revision: String::new(), started_at: since, retries: 0 };
+        let run = Run {
+            app: objects.app().clone(),
+            revision: String::new(),
+            started_at: since,
+            retries: 0,
+        };
         let terms = Terms {
             run,
             options: self.options(),
             prunes: false,
+            is_automatic: false,
             is_dry: false,
             is_approved: false,
         };
@@ -221,7 +227,7 @@ impl Pass<'_> {
             self.memory.back_off();
             return Err(Halt::Failed(why));
         }
-        let is_foundation = |item: &Item| item.key.kind.is_namespace() || item.key.kind.is_crd();
+        let is_foundation = |item: &Item| item.key.kind.is_foundation();
         items.retain(|item| {
             is_deleted_with(self.app, item, options) && !(keeps_foundations && is_foundation(item))
         });

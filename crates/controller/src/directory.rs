@@ -7,7 +7,7 @@ use std::time::Instant;
 use bulkhead_api::{AppId, Application, Meta, ObjectKey};
 use bulkhead_cluster::{Named, RawObject, is_newer};
 use bulkhead_plan::Desired;
-use bulkhead_policy::Admitted;
+use bulkhead_policy::{Admitted, AdmittedSource};
 use bulkhead_source::RepoKey;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -28,6 +28,8 @@ pub(crate) struct Inbox {
     pub received_at: Instant,
     /// One of the app's repositories has new commits.
     pub source_moved: bool,
+    /// Something else may concern the app.
+    pub is_rung: bool,
     pub is_gone: bool,
 }
 
@@ -37,10 +39,15 @@ pub(crate) struct Standing {
     pub admitted: Admitted,
     /// From the last render that worked.
     pub desired: Option<Arc<Desired>>,
-    /// The revision of each source. Empty after a failure.
+    /// The revision of each source. Empty if they could not be resolved.
     pub revisions: Vec<String>,
     /// When those were resolved.
     pub examined_at: Instant,
+    /// The revisions at which it last began to declare something else, or ceased to render.
+    pub changed_in: Vec<String>,
+    pub is_broken: bool,
+    /// What it declares is in the cluster.
+    pub is_synced: bool,
     /// Synced, Healthy and at rest.
     pub is_ready: bool,
     /// The Application is being deleted.
@@ -70,12 +77,18 @@ struct State {
 }
 
 impl Slot {
-    /// The app as it is now. Reading clears [`Inbox::source_moved`].
+    /// The app as it is now. Reading clears the reasons for a pass.
     pub fn read(&self) -> Inbox {
         let mut inbox = self.inbox.lock();
         let copy = inbox.clone();
-        inbox.source_moved = false;
+        (inbox.source_moved, inbox.is_rung) = (false, false);
         copy
+    }
+
+    /// Asks the worker for a pass.
+    pub fn ring(&self) {
+        self.inbox.lock().is_rung = true;
+        self.bell.notify_one();
     }
 
     /// Whether the app has changed or gone since `seen` was read.
@@ -112,18 +125,38 @@ impl Standing {
 
     /// Whether the app has yet to see a commit that `other` saw on a branch that both follow.
     pub fn trails(&self, other: &Self) -> bool {
-        let mut own = self.admitted.sources().iter().zip(&self.revisions);
         self.examined_at < other.examined_at
-            && own.any(|(source, revision)| {
-                other.admitted.sources().iter().zip(&other.revisions).any(
-                    |(theirs, their_revision)| {
-                        revision != their_revision
-                            && source.spec().target_revision == theirs.spec().target_revision
-                            && source.spec().chart == theirs.spec().chart
-                            && RepoKey::of(source.url()) == RepoKey::of(theirs.url())
-                    },
-                )
+            && self.common_branches(other).any(|(own, theirs)| {
+                self.revisions
+                    .get(own)
+                    .zip(other.revisions.get(theirs))
+                    .is_some_and(|(a, b)| a != b)
             })
+    }
+
+    /// Whether one commit made the last change to both apps.
+    pub fn changed_with(&self, other: &Self) -> bool {
+        self.common_branches(other).any(|(own, theirs)| {
+            self.changed_in
+                .get(own)
+                .is_some_and(|revision| other.changed_in.get(theirs) == Some(revision))
+        })
+    }
+
+    /// The positions of each two sources that follow the same branch.
+    fn common_branches(&self, other: &Self) -> impl Iterator<Item = (usize, usize)> {
+        let (own, theirs) = (self.admitted.sources(), other.admitted.sources());
+        let pairs =
+            (0..own.len()).flat_map(move |one| (0..theirs.len()).map(move |two| (one, two)));
+        let branch = |source: &AdmittedSource| {
+            let name = &source.spec().target_revision;
+            (
+                RepoKey::of(source.url()),
+                source.spec().chart.clone(),
+                if name.is_empty() { "HEAD".into() } else { name.clone() },
+            )
+        };
+        pairs.filter(move |&(one, two)| branch(&own[one]) == branch(&theirs[two]))
     }
 }
 
@@ -152,12 +185,18 @@ impl Directory {
         if let Some(slot) = slot {
             slot.offer(app);
             slot.inbox.lock().defect = defect;
-            slot.bell.notify_one();
+            slot.ring();
             return None;
         }
         let known = Known::Unexamined(app.spec.project_name().to_owned());
-        let inbox =
-            Inbox { app, defect, received_at: Instant::now(), source_moved: false, is_gone: false };
+        let inbox = Inbox {
+            app,
+            defect,
+            received_at: Instant::now(),
+            source_moved: false,
+            is_rung: true,
+            is_gone: false,
+        };
         let slot = Arc::new(Slot { id: id.clone(), bell: Notify::new(), inbox: Mutex::new(inbox) });
         self.0.lock().apps.insert(id, (slot.clone(), known));
         Some(slot)
@@ -170,7 +209,7 @@ impl Directory {
         state.index(&slot, known.desired(), None);
         state.wake_followers(id);
         slot.inbox.lock().is_gone = true;
-        slot.bell.notify_one();
+        slot.ring();
     }
 
     pub fn keep_only(&self, present: &HashSet<Named>) {
@@ -196,8 +235,8 @@ impl Directory {
         }
         let is_news = match (&old, &known) {
             (Known::Admitted(old), Known::Admitted(new)) => {
-                (old.is_ready, &old.revisions, &old.depends_on, old.project())
-                    != (new.is_ready, &new.revisions, &new.depends_on, new.project())
+                (old.is_ready, old.is_broken, &old.revisions, &old.depends_on, old.project())
+                    != (new.is_ready, new.is_broken, &new.revisions, &new.depends_on, new.project())
             }
             (Known::Outside, Known::Outside) => false,
             _ => true,
@@ -228,6 +267,18 @@ impl Directory {
         self.0.lock().apps.iter().find_map(|(id, (_, known))| wanted(id, known))
     }
 
+    /// The admitted apps that are such.
+    pub fn standings(&self, wanted: impl Fn(&Standing) -> bool) -> Vec<Arc<Standing>> {
+        let state = self.0.lock();
+        state
+            .apps
+            .values()
+            .filter_map(|(_, known)| known.standing())
+            .filter(|standing| wanted(standing))
+            .cloned()
+            .collect()
+    }
+
     /// The apps that declare `key`, and may.
     pub fn declarers(&self, key: &ObjectKey) -> Vec<Arc<Standing>> {
         let state = self.0.lock();
@@ -244,9 +295,7 @@ impl Directory {
     pub fn object_changed<'a>(&self, key: &ObjectKey, owners: impl Iterator<Item = &'a AppId>) {
         let state = self.0.lock();
         let owners = owners.filter_map(|id| Some(&state.apps.get(id)?.0));
-        owners
-            .chain(state.declared.get(key).into_iter().flatten())
-            .for_each(|slot| slot.bell.notify_one());
+        owners.chain(state.declared.get(key).into_iter().flatten()).for_each(|slot| slot.ring());
     }
 
     /// Has the apps of one repository, or of all, resolve their revisions again.
@@ -272,13 +321,13 @@ impl Directory {
                 !standing.is_ready && standing.declares_any(|key| names.contains(&*key.namespace))
             };
             if names.contains(&*slot.id.namespace) || known.standing().is_some_and(waits) {
-                slot.bell.notify_one();
+                slot.ring();
             }
         }
     }
 
     pub fn wake_all(&self) {
-        self.0.lock().apps.values().for_each(|(slot, _)| slot.bell.notify_one());
+        self.0.lock().apps.values().for_each(|(slot, _)| slot.ring());
     }
 }
 
@@ -303,7 +352,7 @@ impl State {
         let followers = self.following.iter().filter(|(_, followed)| followed.contains(id));
         followers
             .filter_map(|(follower, _)| self.apps.get(follower))
-            .for_each(|(slot, _)| slot.bell.notify_one());
+            .for_each(|(slot, _)| slot.ring());
     }
 }
 

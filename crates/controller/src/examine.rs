@@ -7,6 +7,7 @@ use bulkhead_api::names::annotation;
 use bulkhead_ignore::Rules;
 use bulkhead_plan::Desired;
 use bulkhead_plan::operation::{Versions, is_running};
+use bulkhead_plan::report::condition;
 use bulkhead_policy::Admitted;
 use bulkhead_source::{Freshness, Sources};
 
@@ -88,14 +89,26 @@ pub(crate) async fn examine(
     let is_unchanged = |last: &Standing| {
         last.desired.as_ref().map(Arc::as_ptr) == desired.as_ref().map(Arc::as_ptr)
     };
-    let is_ready =
-        last.is_some_and(|last| last.is_ready && is_unchanged(&last)) && memory.error.is_none();
+    let is_broken = memory.error.is_some();
+    let same = last
+        .as_ref()
+        .filter(|last| last.is_broken == is_broken && (is_broken || is_unchanged(last)));
+    let was_broken = last.is_none()
+        && is_broken
+        && app.status.conditions.iter().any(|known| known.r#type == condition::COMPARISON);
     Standing {
+        changed_in: match same {
+            Some(last) => last.changed_in.clone(),
+            None if was_broken => Vec::new(),
+            None => revisions.clone(),
+        },
+        is_synced: same.is_some_and(|last| last.is_synced),
+        is_ready: same.is_some_and(|last| last.is_ready),
+        is_broken,
         admitted,
         desired,
         revisions,
         examined_at,
-        is_ready,
         is_leaving,
         depends_on: dependencies::named_by(app),
     }
@@ -172,7 +185,14 @@ async fn load(
             if error.is_transient() {
                 memory.retry_at = Some(Instant::now() + memory.back_off());
             }
-            Vec::new()
+            // The commit that does not render was still seen.
+            let is_resolved = !error.is_transient();
+            let seen = if is_resolved {
+                loader.sources.resolve(loader.admitted, Freshness::Cached).await.ok()
+            } else {
+                None
+            };
+            seen.into_iter().flatten().map(|revision| revision.as_str().to_owned()).collect()
         }
     }
 }

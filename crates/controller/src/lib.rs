@@ -8,6 +8,7 @@ mod comparison;
 mod deletion;
 mod dependencies;
 mod directory;
+mod events;
 mod examine;
 mod live;
 mod objects;
@@ -32,6 +33,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
 
 use crate::directory::Directory;
+use crate::events::Events;
 use crate::survey::Surveys;
 use crate::world::World;
 
@@ -47,6 +49,7 @@ struct Shared {
     world: Followed<World>,
     directory: Arc<Directory>,
     sources: Sources,
+    events: Events,
     surveys: Surveys,
     turns: Turns,
 }
@@ -55,13 +58,15 @@ struct Shared {
 pub async fn run(cluster: Cluster, settings: Followed<Settings>, sources: Sources) {
     let directory = Arc::new(Directory::default());
     let mut changes = sources.changes();
+    let turns = Turns::new(TURNS.0, TURNS.1);
     let shared = Arc::new(Shared {
         world: World::follow(&cluster, settings, &directory, &sources).await,
+        events: Events::new(cluster.client.clone(), turns.clone()),
         client: cluster.client,
         directory,
         sources,
         surveys: Surveys::default(),
-        turns: Turns::new(TURNS.0, TURNS.1),
+        turns,
     });
     let follow_sources = async {
         loop {

@@ -66,6 +66,7 @@ pub(crate) async fn run(
         Ok(admitted) if !is_skipped => admitted,
         outcome => {
             memory.set_aside();
+            shared.directory.unfollow_all(&slot.id);
             shared.directory.publish(slot, Known::Outside);
             let was_taken = app.status.controller_namespace == world.settings.control_namespace;
             return match (
@@ -86,8 +87,18 @@ pub(crate) async fn run(
         Box::pin(examine::examine(&shared.sources, &world, &inbox, admitted, occasion, memory))
             .await,
     );
-    memory.standing = Some((standing.clone(), world.epoch));
+    let last_epoch =
+        memory.standing.replace((standing.clone(), world.epoch)).map(|(_, epoch)| epoch);
     shared.directory.publish(slot, Known::Admitted(standing.clone()));
+    // A commit that leaves a settled app alone is no reason to compare it.
+    if occasion == Some(Occasion::Hint)
+        && standing.is_ready
+        && !inbox.is_rung
+        && last_epoch == Some(world.epoch)
+    {
+        return Ok(());
+    }
+    shared.directory.unfollow_all(&slot.id);
     let objects = Arc::new(Objects::new(shared, world, standing, app, memory));
     if let Some(target) = memory.current.as_ref().filter(|_| occasion.is_some()) {
         cover(&objects, app, &target.desired).await;
@@ -110,7 +121,7 @@ pub(crate) async fn run(
         objects,
         inbox: &inbox,
         app,
-        draft: Draft::new(&shared.client, slot, inbox.app.clone()),
+        draft: Draft::new(shared, slot, inbox.app.clone()),
         memory,
         problems: Vec::new(),
         is_fresh_start: matches!(occasion, Some(Occasion::Refresh { .. } | Occasion::Poll)),
@@ -149,8 +160,10 @@ impl Pass<'_> {
         let is_ready = status.sync.status == SyncState::Synced
             && status.health.status == HealthState::Healthy
             && self.running().is_none();
-        if is_ready != objects.standing.is_ready {
-            let standing = Arc::new(Standing { is_ready, ..(*objects.standing).clone() });
+        let is_synced = status.sync.status == SyncState::Synced;
+        if (is_ready, is_synced) != (objects.standing.is_ready, objects.standing.is_synced) {
+            let standing =
+                Arc::new(Standing { is_ready, is_synced, ..(*objects.standing).clone() });
             self.memory.standing = Some((standing.clone(), objects.world.epoch));
             objects.shared.directory.publish(slot, Known::Admitted(standing));
         }

@@ -62,7 +62,12 @@ impl Pass<'_> {
             && status.resources.is_empty();
         let assumes = is_new && !desired.objects.iter().any(|object| object.directives.is_hook());
         objects.learned.lock().assumes_absence = assumes;
+        let heals = auto::is_on(self.app)
+            && self.app.spec.automated().is_some_and(|automated| automated.self_heal);
+        objects.learned.lock().keeps_drift =
+            !heals && self.memory.attempt == auto::Attempt::Reached(auto::goal(self.app, desired));
         let mut items = compare(&objects, self.app, desired, options).await;
+        objects.learned.lock().keeps_drift = false;
         if items.iter().any(|item| matches!(item.state, State::Taken(_)))
             && objects.straggler(false).is_some()
         {

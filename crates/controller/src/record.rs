@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bulkhead_api::{Application, Meta, Phase};
-use bulkhead_cluster::{ApiError, Client, Note, Request, Resource};
+use bulkhead_cluster::{ApiError, Note, Request, Resource};
 use bulkhead_plan::{patch, report};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Shared;
 use crate::directory::Slot;
 
 /// The field manager of every write that is not an apply of a manifest.
@@ -16,7 +17,7 @@ const CONFLICTS: usize = 8;
 
 /// An Application, and the changes to it that a pass has made.
 pub(crate) struct Draft<'a> {
-    client: &'a Client,
+    shared: &'a Shared,
     slot: &'a Slot,
     stored: Arc<Application>,
     pub app: Application,
@@ -32,9 +33,9 @@ struct Answer {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(client: &'a Client, slot: &'a Slot, stored: Arc<Application>) -> Self {
+    pub fn new(shared: &'a Shared, slot: &'a Slot, stored: Arc<Application>) -> Self {
         Self {
-            client,
+            shared,
             slot,
             app: (*stored).clone(),
             first: stored.clone(),
@@ -60,7 +61,7 @@ impl<'a> Draft<'a> {
         report::fit(&mut self.app.status);
         let mut conflicts = 0;
         while let Some(request) = self.request() {
-            match self.client.send::<Answer>(&request).await {
+            match self.shared.client.send::<Answer>(&request).await {
                 Ok(Answer { metadata }) => {
                     self.app.metadata.resource_version = metadata.resource_version;
                     self.stored = Arc::new(self.app.clone());
@@ -73,22 +74,20 @@ impl<'a> Draft<'a> {
                         &self.slot.id.namespace,
                         &self.slot.id.name,
                     );
-                    let fresh: Arc<Application> = self.client.send(&request).await?;
+                    let fresh: Arc<Application> = self.shared.client.send(&request).await?;
                     if fresh.metadata.uid != self.stored.metadata.uid {
                         return Err(error);
                     }
                     self.app = rebase(&self.stored, &self.app, &fresh);
                     self.slot.offer(fresh.clone());
-                    self.slot.bell.notify_one();
+                    self.slot.ring();
                     self.stored = fresh;
                 }
                 Err(error) => return Err(error),
             }
         }
         for note in std::mem::take(&mut self.notes) {
-            self.client
-                .record("bulkhead-controller", "Application", &self.app.metadata, &note)
-                .await;
+            self.shared.events.record(&self.app, note);
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ pub(crate) async fn refuse(
     inbox: &Inbox,
     why: String,
 ) -> Result<(), ApiError> {
-    let (mut draft, now) = (Draft::new(&shared.client, slot, inbox.app.clone()), Timestamp::now());
+    let (mut draft, now) = (Draft::new(shared, slot, inbox.app.clone()), Timestamp::now());
     let running = draft.app.status.operation_state.clone().filter(operation::is_running);
     for mut state in running
         .into_iter()

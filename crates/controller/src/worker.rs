@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_api::IgnoreDifferences;
+use bulkhead_api::{IgnoreDifferences, NamespaceMetadata, Operation};
 use bulkhead_ignore::Rules;
 use bulkhead_plan::auto::{Attempt, HealBudget};
 use bulkhead_plan::report::Problem;
@@ -40,6 +40,10 @@ pub(crate) struct Memory {
     pub standing: Option<(Arc<Standing>, u64)>,
     pub rules: Option<CompiledRules>,
     pub learned: Arc<Mutex<Learned>>,
+    /// When the running operation first passed the sync windows.
+    pub begun: Option<Box<(Timestamp, Operation)>>,
+    /// What the last sync gave the destination namespace.
+    pub namespace_metadata: Option<NamespaceMetadata>,
     pub attempt: Attempt,
     pub failure_may_pass: bool,
     /// Counts the occasions on which a failed sync deserves another try.
@@ -101,14 +105,14 @@ impl Memory {
 pub(crate) async fn run(shared: Arc<Shared>, slot: Arc<Slot>) {
     let mut memory = Memory::default();
     loop {
-        let inbox = slot.read();
+        let mut inbox = slot.read();
         if inbox.is_gone {
             return;
         }
         if memory.uid != inbox.app.metadata.uid {
             memory = Memory { uid: inbox.app.metadata.uid.clone(), ..Memory::default() };
         }
-        shared.directory.unfollow_all(&slot.id);
+        inbox.is_rung |= memory.alarm.is_some();
         (memory.alarm, memory.is_troubled) = (None, false);
         let pass = AssertUnwindSafe(Box::pin(crate::pass::run(&shared, &slot, inbox, &mut memory)));
         match pass.catch_unwind().await {

@@ -58,6 +58,11 @@ impl FieldSet {
         unite(&mut self.0, &other.0);
     }
 
+    /// The set without the fields of `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        Self(subtract(&self.0, &other.0))
+    }
+
     /// The top of the tree, to walk it beside an object.
     pub fn root(&self) -> Node<'_> {
         Node(&self.0)
@@ -87,6 +92,27 @@ fn unite(into: &mut Map<String, Value>, from: &Map<String, Value>) {
             _ => drop(into.insert(member.clone(), below.clone())),
         }
     }
+}
+
+fn subtract(from: &Map<String, Value>, other: &Map<String, Value>) -> Map<String, Value> {
+    // A member with nothing below it stands for itself, as `.` does among others.
+    let spelled = |node: &Value| match node.as_object() {
+        Some(members) if !members.is_empty() => members.clone(),
+        _ => Map::from_iter([(".".to_owned(), Value::Object(Map::new()))]),
+    };
+    let rest = |(member, below): (&String, &Value)| {
+        let Some(taken) = other.get(member) else { return Some((member.clone(), below.clone())) };
+        let mut rest =
+            if member == "." { Map::new() } else { subtract(&spelled(below), &spelled(taken)) };
+        if rest.is_empty() {
+            return None;
+        }
+        if rest.len() == 1 {
+            rest.remove(".");
+        }
+        Some((member.clone(), rest.into()))
+    };
+    from.iter().filter_map(rest).collect()
 }
 
 /// One node of a [`FieldSet`].

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bulkhead_api::names::annotation;
 use bulkhead_api::{
-    Application, HookType, Initiator, Operation, OperationState, Retry, SelectedResource,
-    SyncOperation,
+    Application, HookType, Initiator, Operation, OperationState, Phase, Retry, SelectedResource,
+    SyncOperation, SyncResult, SyncState,
 };
 use jiff::Timestamp;
 
@@ -21,7 +21,7 @@ const HEAL_INTERVAL: Duration = Duration::from_secs(30);
 /// What became of the last goal, as far as this process saw.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Attempt {
-    /// Only the status can tell.
+    /// Nothing; see [`last_known`].
     #[default]
     Unknown,
     /// The cluster was brought to this goal, or found there. What differs since is drift.
@@ -30,8 +30,8 @@ pub enum Attempt {
     Failed {
         /// What it aimed at.
         goal: Fingerprint,
-        /// What else bore on the outcome.
-        circumstances: Fingerprint,
+        /// What else bore on the outcome. `None` if it is not to be repeated, whatever changes.
+        circumstances: Option<Fingerprint>,
     },
 }
 
@@ -122,31 +122,78 @@ pub fn decide(situation: &Situation) -> Decision {
             "The sources declare no object, so a sync would delete them all. Set syncPolicy.automated.allowEmpty if that is meant".into(),
         );
     }
-    let last = app
-        .status
-        .operation_state
-        .as_ref()
-        .filter(|state| state.operation.sync.as_ref().is_some_and(|sync| !sync.dry_run));
-    let last = last.filter(|state| {
-        state
-            .sync_result
-            .as_ref()
-            .is_some_and(|result| Versions::of_result(result) == *situation.versions)
-    });
-    let failed = last.filter(|state| state.phase.is_failure());
     let on_drift = if automated.self_heal { Decision::Heal } else { Decision::Rest };
-    match (situation.attempt, failed) {
-        (Attempt::Reached(reached), _) if reached == goal && !namespace_differs(app) => on_drift,
-        (Attempt::Unknown, None) if last.is_some() && !namespace_differs(app) => on_drift,
-        (Attempt::Unknown, Some(failed)) if !is_repeatable(failed) => refusal(failed),
-        (Attempt::Failed { goal: tried, circumstances }, Some(failed))
+    match situation.attempt {
+        Attempt::Reached(reached) if reached == goal && !namespace_differs(app) => on_drift,
+        Attempt::Failed { goal: tried, circumstances }
             if tried == goal
-                && (circumstances == situation.circumstances || !is_repeatable(failed)) =>
+                && circumstances.is_none_or(|then| then == situation.circumstances) =>
         {
-            refusal(failed)
+            let failed =
+                app.status.operation_state.as_ref().filter(|state| state.phase.is_failure());
+            let cause = failed.map(|failed| format!(": {}", failed.message)).unwrap_or_default();
+            Decision::Refuse(format!(
+                "The last sync failed, and waits for a change or a manual sync{cause}"
+            ))
         }
         _ => Decision::Sync,
     }
+}
+
+impl Attempt {
+    /// A sync gave way before it reached or missed a goal, so whichever is current is still owed.
+    pub fn unfinished() -> Self {
+        Self::Failed { goal: Fingerprint::default(), circumstances: None }
+    }
+
+    /// What became of `goal` in the finished operation `state`.
+    pub fn of(state: &OperationState, goal: Fingerprint, circumstances: Fingerprint) -> Self {
+        match state.phase {
+            Phase::Succeeded => Self::Reached(goal),
+            _ => {
+                Self::Failed { goal, circumstances: is_repeatable(state).then_some(circumstances) }
+            }
+        }
+    }
+}
+
+/// What the status says the cluster was last brought to or found at, and the operation if that is
+/// what says so. Rendering those versions again gives a new process its [`Attempt`].
+pub fn last_known(app: &Application) -> Option<(Versions, Option<&OperationState>)> {
+    let status = &app.status;
+    let of = |revision: &String, revisions: &Vec<String>, source: &Option<_>, sources: &Vec<_>| {
+        let (revision, revisions, source, sources) =
+            (revision.clone(), revisions.clone(), source.clone(), sources.clone());
+        Versions::of_result(&SyncResult {
+            revision,
+            revisions,
+            source,
+            sources,
+            ..SyncResult::default()
+        })
+    };
+    let compared = status.sync.compared_to.as_ref();
+    if compared.is_some_and(|compared| compared.destination != app.spec.destination) {
+        return None;
+    }
+    if let Some(compared) = compared.filter(|_| status.sync.status == SyncState::Synced) {
+        return Some((
+            of(&status.sync.revision, &status.sync.revisions, &compared.source, &compared.sources),
+            None,
+        ));
+    }
+    let last = status
+        .operation_state
+        .as_ref()
+        .filter(|state| state.operation.sync.as_ref().is_some_and(|sync| !sync.dry_run));
+    let of_last =
+        last.and_then(|state| Some((Versions::of_result(state.sync_result.as_ref()?), last)));
+    of_last.or_else(|| {
+        status
+            .history
+            .last()
+            .map(|last| (of(&last.revision, &last.revisions, &last.source, &last.sources), None))
+    })
 }
 
 /// Whether trying again is harmless: no hook ran, and nobody stopped it.
@@ -157,13 +204,6 @@ fn is_repeatable(failed: &OperationState) -> bool {
             result.hook_type == HookType::None
                 || result.status == bulkhead_api::ResultCode::SyncFailed
         })
-}
-
-fn refusal(failed: &OperationState) -> Decision {
-    Decision::Refuse(format!(
-        "The last sync failed, and waits for a change or a manual sync: {}",
-        failed.message
-    ))
 }
 
 /// The operation for a [`Decision::Sync`], or for a [`Decision::Heal`] of just what drifted.
@@ -221,7 +261,6 @@ impl HealBudget {
 
 #[cfg(test)]
 mod tests {
-    use bulkhead_api::Phase;
     use serde_json::json;
 
     use super::*;
@@ -258,10 +297,7 @@ mod tests {
             decision(json!({}), old, Attempt::Reached(Fingerprint::default()), &items),
             Decision::Sync
         );
-        assert_eq!(
-            decision(json!({}), Some((Phase::Succeeded, "new")), Attempt::Unknown, &items),
-            Decision::Rest
-        );
+
         assert_eq!(
             decision(json!({"enabled": false}), None, Attempt::Unknown, &items),
             Decision::Rest
@@ -271,14 +307,17 @@ mod tests {
     #[test]
     fn a_failed_sync_waits_for_a_change() {
         let desired = read(&[manifest("Pod", "web", &[])]).unwrap();
-        let failed =
-            |circumstances| Attempt::Failed { goal: Fingerprint::of(&GOAL), circumstances };
+        let failed = |circumstances| Attempt::Failed {
+            goal: Fingerprint::of(&GOAL),
+            circumstances: Some(circumstances),
+        };
         let after = |revision, attempt| {
             decision(json!({}), Some((Phase::Failed, revision)), attempt, &missing(&desired))
         };
         assert!(matches!(after("new", failed(Fingerprint::default())), Decision::Refuse(_)));
         assert_eq!(after("new", failed(Fingerprint::of(&"other"))), Decision::Sync);
-        assert_eq!(after("old", failed(Fingerprint::default())), Decision::Sync);
+        assert!(matches!(after("old", failed(Fingerprint::default())), Decision::Refuse(_)));
+        assert_eq!(after("new", Attempt::unfinished()), Decision::Sync);
     }
 
     #[test]

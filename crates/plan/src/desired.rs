@@ -249,7 +249,8 @@ impl Parsed {
         Ok(ObjectKey { kind: self.kind.clone(), namespace: namespace.into(), name: name.into() })
     }
 
-    /// `None` for a hook that never runs.
+    /// A skipped manifest still declares its object, which keeps that from being pruned. `None`
+    /// if it names none.
     fn prepare(
         mut self,
         namespaced: Option<bool>,
@@ -260,10 +261,10 @@ impl Parsed {
             warnings.push((condition::MANIFEST, format!("{}: {complaint}", self.origin)))
         };
         let directives = Directives::read(&self.body, complain);
-        if directives.hook.as_ref().is_some_and(|types| types.is_empty()) {
-            return Ok(None);
-        }
-        let key = self.key(namespaced, directives.is_hook(), surroundings.namespace)?;
+        let key = match self.key(namespaced, directives.is_hook(), surroundings.namespace) {
+            Err(_) if directives.is_skipped() => return Ok(None),
+            key => key?,
+        };
         let generates_name = self.identifier("name")?.is_none();
         let defect = normalize::manifest(&mut self.body, &key).err().map(|error| error.to_string());
         let defect = defect.or_else(|| metadata_defect(&self.body));

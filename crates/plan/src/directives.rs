@@ -94,6 +94,11 @@ impl Directives {
         self.hook.is_some()
     }
 
+    /// Whether the object is a hook that never runs.
+    pub fn is_skipped(&self) -> bool {
+        self.hook.as_ref().is_some_and(|types| types.is_empty())
+    }
+
     /// Whether the object is a hook that runs at `moment`.
     pub fn runs_at(&self, moment: HookType) -> bool {
         self.hook.as_ref().is_some_and(|types| types.contains(&moment))

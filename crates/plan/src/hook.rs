@@ -1,7 +1,7 @@
 //! What makes a hook's manifest the object of one run.
 
 use bulkhead_api::names::{annotation, finalizer};
-use bulkhead_api::{GroupKind, HookType, ObjectKey, OperationState, Time};
+use bulkhead_api::{AppId, GroupKind, HookType, ObjectKey, OperationState, Time};
 use serde_json::{Value, json};
 
 use crate::DesiredObject;
@@ -19,6 +19,8 @@ const LONGEST_HOOK_NAME: usize = 63;
 /// One attempt of a sync, or one deletion.
 #[derive(Clone, Debug)]
 pub struct Run {
+    /// The app, whose runs must differ from those of others at the same commit and second.
+    pub app: AppId,
     /// The revision of the first source.
     pub revision: String,
     /// When the operation or the deletion began.
@@ -29,9 +31,14 @@ pub struct Run {
 
 impl Run {
     /// The current attempt of an operation that syncs to `versions`.
-    pub fn of(state: &OperationState, versions: &Versions) -> Self {
+    pub fn of(app: &AppId, state: &OperationState, versions: &Versions) -> Self {
         let revision = versions.revisions.first().cloned().unwrap_or_default();
-        Self { revision, started_at: state.started_at, retries: state.retry_count }
+        Self {
+            app: app.clone(),
+            revision,
+            started_at: state.started_at,
+            retries: state.retry_count,
+        }
     }
 
     /// The object that `hook` becomes in `phase`.
@@ -49,7 +56,8 @@ impl Run {
         let digest = self.revision.rsplit(':').next().unwrap_or_default();
         let short: String = digest.chars().filter(char::is_ascii_alphanumeric).take(7).collect();
         let retry = if self.retries > 0 { format!("-{}", self.retries) } else { String::new() };
-        let id = format!("{short}-{phase}-{}{retry}", self.started_at.0.as_second());
+        let app = crate::tracking::stable_hash(&self.app.to_string()) >> 12;
+        let id = format!("{short}-{phase}-{}{retry}-{app:05x}", self.started_at.0.as_second());
         id.trim_start_matches('-').to_lowercase()
     }
 }
@@ -128,13 +136,13 @@ mod tests {
     }
 
     #[test]
-    fn a_run_is_named_as_in_argo_cd_and_fit_for_a_name() {
-        let run = |revision: &str| Run {
-            revision: revision.into(),
-            started_at: Time::default(),
-            retries: 0,
+    fn a_run_is_fit_for_a_name_and_differs_between_apps() {
+        let id = |name: &str| {
+            let app = AppId { namespace: "team".into(), name: name.into() };
+            Run { app, revision: "1.2.0+B".into(), started_at: Time::default(), retries: 0 }
+                .id(HookType::Sync)
         };
-        assert_eq!(run("0123456789abcdef").id(HookType::PreSync), "0123456-presync-0");
-        assert_eq!(run("1.2.0+B").id(HookType::Sync), "120b-sync-0");
+        assert!(id("a").starts_with("120b-sync-0-"), "{}", id("a"));
+        assert_ne!(id("a"), id("b"));
     }
 }

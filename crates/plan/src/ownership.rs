@@ -56,27 +56,84 @@ pub fn was_written_by_us(live: &Value) -> bool {
     entries(live).any(|entry| entry.manager == FIELD_MANAGER)
 }
 
-/// A merge patch that makes fields from plain writes count as applied, if there are any. Without
-/// it, server-side apply would not remove them when they leave the manifest.
+/// Whether all that we own, we own by server-side apply.
+pub fn is_all_applied(live: &Value) -> bool {
+    !entries(live).any(|entry| is_plain(&entry, None))
+}
+
+/// A merge patch that makes our fields count as applied by us alone, unless they do. Without it,
+/// server-side apply would not remove them when they leave the manifest.
 pub fn migration(live: &Value, predecessor: Option<&str>) -> Option<Value> {
-    let plain = entries(live).find(|entry| is_plain(entry, predecessor))?;
-    let api_version = entries(live).find(is_applied).unwrap_or(plain).api_version;
-    let others = entries(live).filter(|entry| !is_applied(entry) && !is_plain(entry, predecessor));
-    let mut managed: Vec<Value> = others.map(|entry| entry.json.clone()).collect();
+    sole_ownership(live, owned(live, predecessor), predecessor)
+}
+
+/// A merge patch that takes back the declared fields which someone edited, and leaves their
+/// values. `predicted` is the answer to a dry run of the unchanged manifest.
+pub fn reclaim(live: &Value, predicted: &Value) -> Option<Value> {
+    let mut ours = owned(live, None);
+    ours.add(&owned(predicted, None).within(live));
+    sole_ownership(live, ours, None)
+}
+
+fn sole_ownership(live: &Value, ours: FieldSet, predecessor: Option<&str>) -> Option<Value> {
+    let is_ours = |entry: &Entry| is_applied(entry) || is_plain(entry, predecessor);
+    let own = entries(live).find(is_applied).or_else(|| entries(live).find(is_ours))?;
+    let mut is_needed = entries(live).any(|entry| is_plain(&entry, predecessor));
+    let mut managed = Vec::new();
+    for entry in entries(live).filter(|entry| !is_ours(entry)) {
+        let theirs = FieldSet::of(live, |other| std::ptr::eq(other.json, entry.json));
+        // A scaler keeps `replicas`, so that dropping it from the manifest hands it over.
+        let is_comparable = entry.subresource.is_empty() && entry.api_version == own.api_version;
+        let rest = if is_comparable { theirs.without(&ours) } else { theirs.clone() };
+        let mut kept = entry.json.clone();
+        if rest != theirs {
+            is_needed = true;
+            kept["fieldsV1"] = rest.into_json();
+        }
+        managed.push(kept);
+    }
     managed.push(json!({
         "manager": FIELD_MANAGER,
         "operation": "Apply",
-        "apiVersion": api_version,
+        "apiVersion": own.api_version,
         "fieldsType": "FieldsV1",
-        "fieldsV1": owned(live, predecessor).into_json(),
+        "fieldsV1": ours.into_json(),
     }));
-    let version = &live["metadata"]["resourceVersion"];
-    Some(json!({"metadata": {"managedFields": managed, "resourceVersion": version}}))
+    is_needed.then(|| json!({"metadata": {"managedFields": managed}}))
+}
+
+/// A merge patch for a change of update strategy. The old strategy's defaults have no owner, so
+/// server-side apply would leave them, and the API server refuses them beside the new one.
+pub fn strategy_change(key: &ObjectKey, desired: &Value, live: &Value) -> Option<Value> {
+    ["strategy", "updateStrategy"].into_iter().filter(|_| key.kind.group == "apps").find_map(
+        |field| {
+            let (wanted, found) = (&desired["spec"][field], &live["spec"][field]);
+            let leaves_rolling = wanted["type"].is_string()
+                && wanted["type"] != "RollingUpdate"
+                && wanted["type"] != found["type"];
+            (leaves_rolling
+                && found["rollingUpdate"].is_object()
+                && wanted["rollingUpdate"].is_null())
+            .then(|| json!({"spec": {field: {"type": wanted["type"], "rollingUpdate": null}}}))
+        },
+    )
+}
+
+/// Keeps the key by which Argo Rollouts aims a Service at one version. A selector is applied as a
+/// whole, and without the key it would send traffic to every version.
+pub fn keep_rollout_selector(key: &ObjectKey, live: &Value, desired: &mut Value) {
+    const HASH: &str = "rollouts-pod-template-hash";
+    let selector = desired.pointer_mut("/spec/selector").and_then(Value::as_object_mut);
+    if let Some((selector, hash)) =
+        selector.zip(live["spec"]["selector"].get(HASH)).filter(|_| key.kind.is("", "Service"))
+    {
+        selector.entry(HASH).or_insert_with(|| hash.clone());
+    }
 }
 
 /// A merge patch that makes `live` as `desired` says and removes what we own and no longer declare.
 /// It serves manifests that server-side apply refuses.
-pub fn plain_patch(desired: &Value, live: &Value) -> Value {
+pub fn plain_patch(key: &ObjectKey, desired: &Value, live: &Value) -> Value {
     fn remove_undeclared(owned: Node, patch: &mut Value) {
         let Some(patch) = patch.as_object_mut() else { return };
         for (name, below) in owned.fields() {
@@ -87,6 +144,14 @@ pub fn plain_patch(desired: &Value, live: &Value) -> Value {
     }
     let mut patch = desired.clone();
     remove_undeclared(owned(live, None).root(), &mut patch);
+    for field in ["strategy", "updateStrategy"]
+        .into_iter()
+        .filter(|_| strategy_change(key, desired, live).is_some())
+    {
+        if let Some(strategy) = patch["spec"].get_mut(field).and_then(Value::as_object_mut) {
+            strategy.insert("rollingUpdate".into(), Value::Null);
+        }
+    }
     patch
 }
 
@@ -155,7 +220,11 @@ mod tests {
     #[test]
     fn a_plain_patch_removes_only_what_was_ours() {
         let mut live = applied_by_argo();
-        let patch = plain_patch(&json!({"metadata": {}, "spec": {"replicas": 3}}), &live);
+        let patch = plain_patch(
+            &ObjectKey::new("apps", "Deployment", "a", "b"),
+            &json!({"metadata": {}, "spec": {"replicas": 3}}),
+            &live,
+        );
         crate::patch::merge(&mut live, &patch);
         assert_eq!(live["spec"], json!({"replicas": 3, "revisionHistoryLimit": 10}));
         assert_eq!(live["metadata"]["annotations"], json!({"theirs": "x"}));

@@ -11,7 +11,11 @@ use crate::{Action, Task};
 pub enum Objection {
     /// The manifest is at fault, or clashes with another object.
     Invalid,
-    /// RBAC, a quota or an admission policy said no.
+    /// The manifest would do for a new object, but the live one cannot be changed into it.
+    Unchangeable,
+    /// An admission webhook or policy said no.
+    Denied,
+    /// RBAC, a quota or a built-in admission plugin said no.
     Forbidden,
     /// The API server or a webhook failed.
     Unavailable,
@@ -29,6 +33,7 @@ pub struct Pending<'a> {
     pruned: HashSet<&'a GroupKind>,
     first: Option<Place>,
     first_policy: Option<Place>,
+    first_hook: Option<Place>,
 }
 
 type Place = ((HookType, i64), i8);
@@ -60,6 +65,7 @@ impl<'a> Pending<'a> {
                 .map(|task| &task.key.kind)
                 .collect(),
             first: writes.clone().map(place).min(),
+            first_hook: writes.clone().filter(|task| task.action == Action::Hook).map(place).min(),
             first_policy: writes.filter(is_policy).map(place).min(),
         }
     }
@@ -81,6 +87,10 @@ impl<'a> Pending<'a> {
             Objection::Invalid => {
                 replaces_another && matches!(&*task.key.kind.kind, "Service" | "Ingress")
             }
+            Objection::Unchangeable => {
+                self.first_hook.is_some_and(|(stage, _)| stage < task.stage())
+            }
+            Objection::Denied => follows_a_wave || self.may_lift(task, Objection::Forbidden),
             Objection::Forbidden => replaces_another || is_earlier(self.first_policy),
             Objection::Unavailable => is_earlier(self.first),
             Objection::NoNamespace => {

@@ -137,6 +137,7 @@ pub fn problems<'a>(items: &'a [Item]) -> impl Iterator<Item = Problem> + 'a {
             State::Denied(why) => (condition::INVALID_SPEC, why.as_str()),
             State::Taken(why) => (condition::SHARED, why.as_str()),
             State::Unknown(why) if !why.is_empty() => (condition::COMPARISON, why.as_str()),
+            _ if item.directives().is_skipped() => return None,
             _ => (condition::COMPARISON, item.declared?.defect.as_deref()?),
         };
         Some((kind, item.explain(why)))

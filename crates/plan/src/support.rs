@@ -68,6 +68,8 @@ const FEATURES: &[Feature] = &[
     (Setting, &["resource.ignoreResourceUpdatesEnabled", "resource.customizations.ignoreResourceUpdates.*"], Needless, "As for the annotation"),
     (Setting, &["resource.customizations.useOpenLibs.*"], Needless, "Scripts always have `string`, `table` and `math`"),
     (Setting, &["controller.status.processors", "controller.operation.processors", "controller.k8s.*", "controller.repo.server.*"], Needless, "There is one process, which bounds its own concurrency"),
+    (Setting, &["server.webhook.*", "webhook.refresh.jitter*"], Needless, "A push starts one fetch, and only the apps that it changes do any work"),
+    (Setting, &["server.tls.maxversion", "server.tls.ciphers"], Reported, "The server offers TLS 1.2 and 1.3 with a fixed set of strong ciphers"),
     (Setting, &["controller.self.heal.*"], Reported, "An app heals at once 20 times in a row, then twice a minute"),
     (Setting, &["controller.sync.wave.delay.seconds"], Reported, "Waves wait on health, not on a timer"),
     (Setting, &["controller.repo.error.grace.period.seconds"], Reported, "A repository's error shows at once"),

@@ -152,6 +152,11 @@ fn place_prunes(tasks: &mut [Task]) {
             mirror[&task.wave]
         };
     }
+    // A Namespace or a CRD would take objects with it that wait for their turn or for approval.
+    let end = tasks.iter().filter(|task| is_prune(task)).map(|task| task.wave).max();
+    for task in tasks.iter_mut().filter(|task| is_prune(task) && task.key.kind.is_foundation()) {
+        (task.wave, task.tier) = (end.unwrap_or(task.wave), -1);
+    }
 }
 
 /// Moves a Namespace or a CRD up to the first task that needs it.
@@ -163,10 +168,7 @@ fn hoist_foundations(tasks: &mut [Task]) {
             && task.tier <= 1
             && matches!(task.action, Action::Apply | Action::Leave)
     };
-    if !tasks
-        .iter()
-        .any(|task| is_foundation(task) && (task.key.kind.is_namespace() || task.key.kind.is_crd()))
-    {
+    if !tasks.iter().any(|task| is_foundation(task) && (task.key.kind.is_foundation())) {
         return;
     }
     for task in tasks.iter().filter(|task| task.action != Action::Prune) {
@@ -224,7 +226,7 @@ fn tier(kind: &GroupKind) -> i8 {
 /// Sorts by it to delete an app's objects: the last wave first.
 pub fn removal_rank(item: &Item) -> std::cmp::Reverse<(bool, i64)> {
     // A Namespace or a CRD takes others with it, so it goes last whatever its wave.
-    let is_foundation = item.key.kind.is_namespace() || item.key.kind.is_crd();
+    let is_foundation = item.key.kind.is_foundation();
     std::cmp::Reverse((!is_foundation, item.directives().wave))
 }
 
@@ -236,7 +238,12 @@ pub(crate) mod tests {
     use crate::operation::SYNC_HOOKS;
 
     pub(crate) fn all<'a>(items: &'a [Item<'a>], options: &[&str]) -> Vec<Task<'a>> {
-        let run = Run { revision: "abc".into(), started_at: Default::default(), retries: 0 };
+        let run = Run {
+            app: bulkhead_api::AppId::from_instance_name("a", "b"),
+            revision: "abc".into(),
+            started_at: Default::default(),
+            retries: 0,
+        };
         let options = Options::parse(options);
         tasks(
             items,

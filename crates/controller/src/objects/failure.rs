@@ -27,6 +27,7 @@ impl Failure {
     /// `versions` are the forms of the object `key` that the API server may quote.
     pub fn of(error: &ApiError, key: &ObjectKey, versions: &[&Value]) -> Self {
         let objection = match error.code() {
+            _ if error.is_denied_admission() => Objection::Denied,
             Some(409) => return Self::Stale,
             Some(403) => Objection::Forbidden,
             Some(404) => Objection::Unavailable,
@@ -41,7 +42,7 @@ impl Failure {
     }
 
     pub fn is_forbidden(&self) -> bool {
-        matches!(self, Self::Refused { objection: Objection::Forbidden, .. })
+        matches!(self, Self::Refused { objection: Objection::Forbidden | Objection::Denied, .. })
     }
 
     /// Whether the same request would fail the same way until something else changes.
@@ -49,7 +50,10 @@ impl Failure {
         !matches!(
             self,
             Self::Stale
-                | Self::Refused { objection: Objection::Unavailable | Objection::Forbidden, .. }
+                | Self::Refused {
+                    objection: Objection::Unavailable | Objection::Forbidden | Objection::Denied,
+                    ..
+                }
         )
     }
 }

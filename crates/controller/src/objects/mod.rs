@@ -28,6 +28,7 @@ pub(crate) use self::write::{Mode, Write};
 use crate::Shared;
 use crate::directory::Standing;
 use crate::record::OWN_MANAGER;
+use crate::target::Loader;
 use crate::worker::Memory;
 use crate::world::World;
 
@@ -49,6 +50,8 @@ pub(crate) struct Learned {
     pub checked: HashSet<Fingerprint>,
     /// Takes an unknown object for absent. Its dry run finds out if it is not.
     pub assumes_absence: bool,
+    /// Any difference is drift, and the app does not heal it.
+    pub keeps_drift: bool,
     /// When the app last wrote a Namespace or a CRD.
     pub founded_at: Option<Instant>,
     /// When the app last wrote an object that awaits its first status.
@@ -118,6 +121,10 @@ impl Objects {
     /// Makes requests as the app.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    pub fn loader(&self) -> Loader<'_> {
+        Loader { sources: &self.shared.sources, world: &self.world, admitted: self.admitted() }
     }
 
     pub fn tracking(&self) -> &Tracking {

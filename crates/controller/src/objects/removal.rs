@@ -26,7 +26,7 @@ impl Objects {
         propagation: Propagation,
         options: Options,
     ) -> Result<Removal, Failure> {
-        let is_foundation = key.kind.is_namespace() || key.kind.is_crd();
+        let is_foundation = key.kind.is_foundation();
         let mut heirs = self.shared.directory.declarers(key);
         heirs.retain(|heir| {
             heir.admitted.app() != self.app()
@@ -127,7 +127,7 @@ impl Objects {
             |known: Known| known.standing().is_some_and(|standing| standing.is_leaving);
         match &live.owner {
             _ if live.terminating => Need::None,
-            _ if guard == Guard::Forbid => {
+            _ if guard != Guard::Allow => {
                 Need::Lasting("an object that must be kept would go with it")
             }
             _ if self.owns(live) => Need::None,

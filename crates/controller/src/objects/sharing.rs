@@ -6,7 +6,7 @@ use bulkhead_api::{AppId, ObjectKey};
 use bulkhead_plan::{Live, Owner};
 
 use super::Objects;
-use crate::directory::Known;
+use crate::directory::{Known, Standing};
 
 /// How long an app waits for others to see a commit before it acts on what they declared.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ impl Objects {
         let Some(known) = self.shared.directory.follow(self.app(), owner) else {
             return Claim::Open;
         };
-        let has_let_go = |standing: &&std::sync::Arc<crate::directory::Standing>| {
+        let has_let_go = |standing: &&std::sync::Arc<Standing>| {
             standing.desired.as_ref().is_some_and(|desired| desired.get(key).is_none())
         };
         match known.standing().filter(has_let_go) {
@@ -53,14 +53,50 @@ impl Objects {
             return None;
         }
         let counts = |project: &str| of_any_project || project == self.standing.project();
-        self.shared.directory.find(|id, known| {
+        let (directory, own) = (&self.shared.directory, &*self.standing);
+        let trailing = directory.find(|id, known| {
             let trails = match known {
                 Known::Unexamined(project) => counts(project),
-                Known::Admitted(other) => counts(other.project()) && other.trails(&self.standing),
+                Known::Admitted(other) => {
+                    other.trails(own) && (counts(other.project()) || is_parent(other))
+                }
                 Known::Outside => false,
             };
             (trails && id != self.app()).then(|| id.clone())
+        });
+        // The same commit may have a parent make the app that an object moves to.
+        let is_involved = |other: &Standing| {
+            other.admitted.app() != self.app() && is_parent(other) && other.changed_with(own)
+        };
+        let is_unborn = |key: &ObjectKey| {
+            key.kind.is_application()
+                && directory
+                    .get(&AppId { namespace: key.namespace.clone(), name: key.name.clone() })
+                    .is_none()
+        };
+        trailing.or_else(|| {
+            let mut parents = directory.standings(is_involved).into_iter();
+            parents
+                .find(|parent| !parent.is_synced || parent.declares_any(is_unborn))
+                .map(|parent| parent.admitted.app().clone())
         })
+    }
+
+    /// An app of the same project that this app's last commit broke. What that commit took from
+    /// this app, it may have given to that one.
+    pub fn broken_sibling(&self) -> Option<AppId> {
+        let is_it = |other: &Standing| {
+            other.is_broken
+                && other.project() == self.standing.project()
+                && other.changed_with(&self.standing)
+        };
+        let sibling = self
+            .shared
+            .directory
+            .standings(|other| other.admitted.app() != self.app() && is_it(other))
+            .pop()?;
+        self.shared.directory.follow(self.app(), sibling.admitted.app());
+        Some(sibling.admitted.app().clone())
     }
 
     /// Like [`Self::straggler`], after giving the others the moment that they usually need.
@@ -71,4 +107,8 @@ impl Objects {
         }
         self.straggler(of_any_project)
     }
+}
+
+fn is_parent(app: &Standing) -> bool {
+    app.declares_any(|key| key.kind.is_application())
 }

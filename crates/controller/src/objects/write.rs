@@ -82,8 +82,8 @@ impl Objects {
     /// Writes a manifest that was vetted, and remembers that the object is now as declared.
     pub async fn commit(&self, write: &Write<'_>, live: Option<Fetched>) -> Result<(), Failure> {
         let (answer, _) = self.put(write, live, Mode::Commit).await?;
-        let is_applied = ownership::migration(&answer, None).is_none();
-        if write.key.kind.is_namespace() || write.key.kind.is_crd() {
+        let is_applied = ownership::is_all_applied(&answer);
+        if write.key.kind.is_foundation() {
             self.learned.lock().founded_at = Some(Instant::now());
         }
         let written = self.absorb(write.key, answer).await?.filter(|written| written.is_current);
@@ -111,20 +111,31 @@ impl Objects {
         let mut body = write.body.clone();
         if let Some(Fetched { object, .. }) = &live {
             ownership::keep_pause(key, object, &mut body, replaces);
+            ownership::keep_rollout_selector(key, object, &mut body);
             if options.respect_ignore_differences() {
                 self.rules.keep_live(key, object, &mut body).map_err(Failure::invalid)?;
             }
         }
-        if let Some(fetched) = live.as_ref().filter(|_| !replaces)
-            && let Some(migration) = self.migration(fetched, options, mode)
-            && self.exchange(write, &body, Some(fetched), Verb::Apply, true).await?.is_ok()
-        {
-            live = Some(self.amend(key, fetched, migration).await?);
+        let mut strategy = None;
+        if let Some(fetched) = live.take_if(|_| !replaces) {
+            strategy = ownership::strategy_change(key, &body, &fetched.object);
+            live = Some(
+                self.prepare(
+                    write,
+                    &body,
+                    fetched,
+                    strategy.take_if(|_| mode == Mode::Commit),
+                    mode,
+                )
+                .await?,
+            );
         }
-        // RBAC cannot tie the creation of a Namespace to its name, so apply is not granted for it.
         let verb = match live {
             _ if replaces => Verb::Replace,
-            None if key.kind.is_namespace() => Verb::Plain,
+            // RBAC cannot tie the creation of a Namespace to its name, so apply is not granted for
+            // it. As a check, a creation costs the API server less than an apply.
+            None if key.kind.is_namespace() || mode == Mode::Check => Verb::Plain,
+            Some(_) if strategy.is_some() => Verb::Plain,
             _ => Verb::Apply,
         };
         let dry_run = mode != Mode::Commit;
@@ -156,6 +167,28 @@ impl Objects {
             self.fetch(key, "").await?;
         }
         Err(failure)
+    }
+
+    /// Makes the patches that must come before a server-side apply.
+    async fn prepare(
+        &self,
+        write: &Write<'_>,
+        body: &Value,
+        mut fetched: Fetched,
+        strategy: Option<Value>,
+        mode: Mode,
+    ) -> Result<Fetched, Failure> {
+        if let Some(migration) = self.migration(&fetched, write.options, mode) {
+            // What cannot be applied stays a plain write's.
+            let tried = self.exchange(write, body, Some(&fetched), Verb::Apply, true).await?;
+            if !tried.is_err_and(|error| error.is_unfit_for_apply()) {
+                fetched = self.amend(write.key, &fetched, migration).await?;
+            }
+        }
+        match strategy {
+            Some(patch) => self.amend(write.key, &fetched, patch).await,
+            None => Ok(fetched),
+        }
     }
 
     /// The patch that server-side apply needs first, to remove what plain writes left behind.
@@ -192,21 +225,18 @@ impl Objects {
             (Verb::Replace, _) => {
                 Request::replace(&resource, namespace, name, &guarded(body.clone()))
             }
-            (Verb::Plain, Some(live)) => Request::merge_patch(
-                &resource,
-                namespace,
-                name,
-                &guarded(ownership::plain_patch(body, live)),
-            ),
+            (Verb::Plain, Some(live)) => {
+                let patch = ownership::plain_patch(write.key, body, live);
+                Request::merge_patch(&resource, namespace, name, &guarded(patch))
+            }
             (Verb::Plain, None) => Request::create(&resource, namespace, body),
         };
-        let validation = match verb {
-            Verb::Apply => "",
-            _ if write.options.validate() => "Strict",
-            _ => "Ignore",
-        };
+        // An apply refuses unknown fields anyway. Any other value has the server parse it twice.
+        let is_strict = verb != Verb::Apply && write.options.validate();
+        let validation = if is_strict { "Strict" } else { "Ignore" };
         let request =
             request.manager(FIELD_MANAGER).param("fieldValidation", validation).dry_run(dry_run);
+        let request = if dry_run && live.is_none() { request.metadata_only() } else { request };
         Ok(self.send(&request, |error| error.is_unauthorized() || error.is_not_found()).await)
     }
 

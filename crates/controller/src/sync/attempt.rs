@@ -10,7 +10,7 @@ use bulkhead_plan::steps::{Results, Step, is_awaited};
 use bulkhead_plan::{Action, Desired, Fingerprint, Live, Options, State, Task};
 
 use super::perform::Outcome;
-use crate::objects::{Failure, Objects};
+use crate::objects::{Failure, Objects, Presence};
 use crate::together;
 
 /// How long a CRD that the sync wrote may take to show in discovery.
@@ -34,6 +34,7 @@ pub(crate) struct Terms {
     pub run: Run,
     pub options: Options,
     pub prunes: bool,
+    pub is_automatic: bool,
     pub is_dry: bool,
     pub is_approved: bool,
 }
@@ -58,6 +59,12 @@ pub(crate) enum Progress {
 
 impl Attempt<'_> {
     pub async fn advance(&mut self) -> Progress {
+        if let Some(key) = self.find_awaited().await {
+            return Progress::Waiting {
+                message: format!("waiting for a watch on {key}"),
+                polls: true,
+            };
+        }
         let mut is_lasting = false;
         loop {
             self.results.observe(|key| awaited(self.objects, key));
@@ -94,6 +101,33 @@ impl Attempt<'_> {
         }
     }
 
+    /// Makes sure that an awaited object which the watches do not show is really gone. Returns
+    /// one for which that cannot be told.
+    async fn find_awaited(&self) -> Option<ObjectKey> {
+        let objects = self.objects;
+        for result in
+            self.results.list().iter().filter(|result| result.hook_phase == Phase::Running)
+        {
+            let key = result.key();
+            if objects.admit(&key).is_err()
+                || objects.world.live.get(&key).is_some()
+                || matches!(objects.presence(&key), Presence::Absent)
+            {
+                continue;
+            }
+            let found = match objects.fetch(&key, "").await {
+                Ok(Some(fetched)) if objects.owns(&fetched.live) => {
+                    objects.label(&key, fetched).await.is_ok() && objects.live(&key).is_some()
+                }
+                outcome => outcome.is_ok(),
+            };
+            if !found {
+                return Some(key);
+            }
+        }
+        None
+    }
+
     /// Carries out a batch. Returns why some of it is still to do.
     async fn run(&mut self, batch: &[usize], is_lasting: &mut bool) -> Option<Progress> {
         let prunes = || {
@@ -103,14 +137,22 @@ impl Attempt<'_> {
                 .filter(|task| task.action == Action::Prune && self.terms.prunes)
         };
         if prunes().next().is_some() {
-            let is_shareable =
-                prunes().any(|task| task.key.kind.is_namespace() || task.key.kind.is_crd());
+            let is_shareable = prunes().any(|task| task.key.kind.is_foundation());
             if self.objects.await_stragglers(is_shareable).await.is_some() {
                 return Some(Progress::Waiting {
                     message: "waiting for other applications to see the same commit".into(),
                     polls: true,
                 });
             }
+        }
+        if prunes().next().is_some()
+            && self.terms.is_automatic
+            && let Some(sibling) = self.objects.broken_sibling()
+        {
+            let message = format!(
+                "waiting to prune until {sibling} renders, since the commit that broke it may move objects there; a manual sync does not wait"
+            );
+            return Some(Progress::Waiting { message, polls: false });
         }
         let this = &*self;
         let outcomes =

@@ -1,12 +1,13 @@
 //! Starts the syncs that nobody asked for, and ends those that are overtaken.
 
-use bulkhead_api::{OperationState, SyncOperation, SyncState};
+use bulkhead_api::{HookType, OperationState, SyncOperation, SyncState};
 use bulkhead_cluster::ApiError;
 use bulkhead_plan::auto::{self, Attempt, Decision, Situation};
 use bulkhead_plan::report::{self, condition};
 use bulkhead_plan::steps::Results;
-use bulkhead_plan::{Fingerprint, Item, State};
+use bulkhead_plan::{Desired, DesiredObject, Fingerprint, Item, State};
 use bulkhead_policy::{SyncRequest, Window};
+use bulkhead_source::Freshness;
 use jiff::Timestamp;
 
 use crate::dependencies;
@@ -24,7 +25,7 @@ impl Pass<'_> {
         if self.running().is_some() || self.draft.app.operation.is_some() {
             return Ok(false);
         }
-        let situation = Situation {
+        let mut situation = Situation {
             app: &self.draft.app,
             versions: &target.versions,
             items,
@@ -32,6 +33,10 @@ impl Pass<'_> {
             circumstances: self.circumstances(items),
             attempt: self.memory.attempt,
         };
+        if situation.attempt == Attempt::Unknown && auto::decide(&situation) == Decision::Sync {
+            situation.attempt = Box::pin(self.recall_attempt(target)).await;
+            self.memory.attempt = situation.attempt;
+        }
         let heals = match auto::decide(&situation) {
             Decision::Rest => {
                 if report::sync_state(items) == SyncState::Synced
@@ -64,6 +69,27 @@ impl Pass<'_> {
         self.begin(operation).await;
         self.drive().await?;
         Ok(true)
+    }
+
+    /// Works out from the status what an earlier process knew, so that a restart starts no sync.
+    async fn recall_attempt(&self, target: &Target) -> Attempt {
+        let another_goal = Attempt::Reached(Fingerprint::default());
+        let Some((versions, state)) = auto::last_known(&self.draft.app) else {
+            return another_goal;
+        };
+        let then = match versions == target.versions {
+            true => Ok(target.clone()),
+            false => {
+                self.objects.loader().load(versions, Freshness::Cached, Some(target), false).await
+            }
+        };
+        match then.map(|then| auto::goal(self.app, &then.desired)) {
+            Ok(goal) if goal == auto::goal(self.app, &target.desired) => state
+                .map_or(Attempt::Reached(goal), |state| {
+                    Attempt::of(state, goal, Fingerprint::default())
+                }),
+            _ => another_goal,
+        }
     }
 
     fn is_held(&mut self, items: &[Item], heals: bool) -> bool {
@@ -125,21 +151,29 @@ impl Pass<'_> {
         (!is_same).then_some("Replaced by a sync of newer manifests")
     }
 
-    /// Whether a hook runs that the newer manifests declare alike. Cutting it short could do harm,
-    /// and would fix nothing.
+    /// Whether a hook runs that the newer manifests cannot be a fix for. Cutting it short, in the
+    /// middle of a migration, could do harm.
     pub(super) fn awaits_valid_hook(&self, state: &OperationState, target: &Target) -> bool {
         let (Some(result), Some(current)) = (&state.sync_result, &self.memory.current) else {
             return false;
         };
         let mut results = Results::new(result.resources.clone());
         results.observe(|key| self.objects.live(key));
-        let mut unchanged = target.desired.objects.iter().filter(|old| {
-            let mut same_name = current.desired.objects.iter().filter(|new| new.key == old.key);
-            old.directives.is_hook() && same_name.any(|new| new.fingerprint == old.fingerprint)
-        });
-        let run = bulkhead_plan::hook::Run::of(state, &target.versions);
-        unchanged.any(|old| {
-            results.running_hooks().any(|hook| run.key(old, hook.hook_type) == hook.key())
-        })
+        let Some(phase) = results.running_hooks().map(|hook| hook.hook_type).max() else {
+            return false;
+        };
+        // A hook can wait only on what the sync wrote before it.
+        let earlier = |desired: &Desired| -> Vec<_> {
+            let is_earlier = |object: &&DesiredObject| {
+                phase != HookType::PreSync || object.directives.runs_at(phase)
+            };
+            desired
+                .objects
+                .iter()
+                .filter(is_earlier)
+                .map(|object| (object.key.clone(), object.fingerprint))
+                .collect()
+        };
+        earlier(&target.desired) == earlier(&current.desired)
     }
 }

@@ -27,9 +27,10 @@ impl Pass<'_> {
     ) -> Result<(), ApiError> {
         let (objects, desired) = (self.objects.clone(), &*target.desired);
         let terms = Terms {
-            run: Run::of(state, &target.versions),
+            run: Run::of(objects.app(), state, &target.versions),
             options: operation::options(&self.app.spec, sync),
             prunes: sync.prune,
+            is_automatic: state.operation.initiated_by.automated,
             is_dry: sync.dry_run,
             is_approved: operation::is_approved(&self.app.metadata, state.started_at),
         };

@@ -9,9 +9,8 @@ mod perform;
 
 use std::time::Duration;
 
-use bulkhead_api::{HookType, Operation, OperationState, Phase, SyncOperation};
+use bulkhead_api::{HookType, Operation, OperationState, Phase, SyncOperation, SyncResult};
 use bulkhead_cluster::{ApiError, Note, Severity};
-use bulkhead_plan::Fingerprint;
 use bulkhead_plan::auto::{self, Attempt as LastAttempt};
 use bulkhead_plan::operation::{self, TERMINATED, Versions};
 use bulkhead_plan::steps::Results;
@@ -22,7 +21,7 @@ use jiff::Timestamp;
 pub(crate) use self::attempt::{Attempt, Progress, Terms};
 pub(crate) use self::hooks::{delete_hooks, release_hook, spent_hooks};
 use crate::pass::Pass;
-use crate::target::{Loader, Target, TargetError};
+use crate::target::{Target, TargetError};
 
 /// How soon a pass looks again for what no event announces.
 pub(crate) const POLL: Duration = Duration::from_millis(250);
@@ -62,7 +61,17 @@ impl Pass<'_> {
             .await;
         }
         self.objects.learned.lock().checked.clear();
-        self.memory.pinned = None;
+        (self.memory.pinned, self.memory.begun) = (None, None);
+        if let Some(last) = self
+            .draft
+            .app
+            .status
+            .operation_state
+            .as_ref()
+            .and_then(|last| last.sync_result.as_ref())
+        {
+            self.memory.namespace_metadata.clone_from(&last.managed_namespace_metadata);
+        }
         self.is_announced = false;
         self.draft.app.operation = Some(request.clone());
         self.draft.app.status.operation_state = Some(operation::begin(request, Timestamp::now()));
@@ -94,10 +103,7 @@ impl Pass<'_> {
         });
         if let Some(target) = self.memory.pinned.take().filter(|_| is_whole) {
             let goal = auto::goal(self.app, &target.desired);
-            self.memory.attempt = match state.phase {
-                Phase::Succeeded => LastAttempt::Reached(goal),
-                _ => LastAttempt::Failed { goal, circumstances: self.circumstances },
-            };
+            self.memory.attempt = LastAttempt::of(&state, goal, self.circumstances);
         }
         self.objects.learned.lock().checked = Default::default();
         end(&mut self.draft, state);
@@ -126,22 +132,23 @@ impl Pass<'_> {
         let is_outdated = self.is_outdated(state, &sync, &target);
         if let Some(why) = is_outdated.filter(|_| !self.awaits_valid_hook(state, &target)) {
             self.stop(state, why.into()).await;
-            // No goal was given up, so whichever is current is still owed.
-            self.memory.pinned = None;
-            self.memory.attempt = LastAttempt::Failed {
-                goal: Fingerprint::default(),
-                circumstances: Fingerprint::default(),
-            };
+            (self.memory.pinned, self.memory.attempt) = (None, LastAttempt::unfinished());
             return Ok(());
         }
         if is_outdated.is_some() {
+            let message = "Newer manifests wait for a running hook that they leave unchanged. Terminate the sync to cut it short";
+            self.problems.push((bulkhead_plan::report::condition::HELD, message.into()));
             return Ok(());
         }
         match operation::next_attempt(state) {
             Some(at) if at > now => self.memory.wake_at(at),
             Some(_) => {
                 state.finished_at = None;
-                state.sync_result = Some(target.versions.to_result());
+                let last = state.sync_result.take().unwrap_or_default();
+                state.sync_result = Some(SyncResult {
+                    managed_namespace_metadata: last.managed_namespace_metadata,
+                    ..target.versions.to_result()
+                });
                 self.objects.learned.lock().checked.clear();
                 return self.attempt(state, &sync, &target).await;
             }
@@ -176,22 +183,31 @@ impl Pass<'_> {
         now: Timestamp,
     ) -> bool {
         let has_begun = state.sync_result.is_some();
-        let request = SyncRequest {
-            manual: !state.operation.initiated_by.automated,
-            started_at: has_begun.then_some(state.started_at.0),
-        };
+        // The tenant can write the status, so an overrun counts only from a start that was seen here.
+        let pinned = self.memory.pinned.as_ref().map(|target| &target.versions);
+        let is_same = pinned.is_some()
+            && state.sync_result.as_ref().map(Versions::of_result).as_ref() == pinned;
+        let begun =
+            self.memory.begun.as_ref().filter(|begun| is_same && begun.1 == state.operation);
+        let started_at = begun.map(|begun| begun.0);
+        let request = SyncRequest { manual: !state.operation.initiated_by.automated, started_at };
         match self.objects.admitted().window(now, request) {
             Window::Closed { message, recheck_at } if !sync.dry_run => {
                 state.message = message;
                 recheck_at.inspect(|at| self.memory.wake_at(*at));
                 false
             }
-            _ if !has_begun && state.retry_count == 0 && !state.message.is_empty() => {
-                // It waited for the window, and an overrun counts from when it really began.
-                state.started_at = now.into();
+            _ => {
+                if started_at.is_none() {
+                    self.memory.begun =
+                        (!sync.dry_run).then(|| Box::new((now, state.operation.clone())));
+                }
+                // It waited for the window, and its time limit counts from now.
+                if !has_begun && state.retry_count == 0 && !state.message.is_empty() {
+                    state.started_at = now.into();
+                }
                 true
             }
-            _ => true,
         }
     }
 
@@ -202,11 +218,7 @@ impl Pass<'_> {
         sync: &SyncOperation,
     ) -> Result<Target, TargetError> {
         let objects = &self.objects;
-        let loader = Loader {
-            sources: &objects.shared.sources,
-            world: &objects.world,
-            admitted: objects.admitted(),
-        };
+        let loader = objects.loader();
         let current = self.memory.current.as_ref().filter(|_| self.memory.error.is_none());
         let refreshes = state.operation.retry.refresh
             && operation::next_attempt(state).is_some_and(|at| at <= Timestamp::now());
@@ -237,7 +249,12 @@ impl Pass<'_> {
                 .await?
             }
         };
-        state.sync_result.get_or_insert_with(|| target.versions.to_result());
+        // Until a sync succeeds, the namespace has the metadata of the last one.
+        let managed_namespace_metadata = self.memory.namespace_metadata.clone();
+        state.sync_result.get_or_insert_with(|| SyncResult {
+            managed_namespace_metadata,
+            ..target.versions.to_result()
+        });
         self.memory.pinned = Some(target.clone());
         Ok(target)
     }

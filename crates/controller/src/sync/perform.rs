@@ -67,6 +67,17 @@ impl Attempt<'_> {
                 Err(failure) if self.may_recreate(task, &failure) => {
                     self.objects.check_creation(&write).await
                 }
+                // A hook that comes first may be there to delete the old object.
+                Err(Failure::Refused { objection: Objection::Invalid, message })
+                    if task.item.live.is_some()
+                        && self.tasks.iter().any(|task| task.action == Action::Hook) =>
+                {
+                    let is_valid = self.objects.check_creation(&write).await.is_ok();
+                    Err(Failure::new(
+                        if is_valid { Objection::Unchangeable } else { Objection::Invalid },
+                        message,
+                    ))
+                }
                 outcome => outcome.map(drop),
             },
         }
@@ -215,7 +226,7 @@ impl Attempt<'_> {
 
 /// A Namespace or a CRD takes other objects with it, so it is never deleted to be made again.
 fn is_disposable(key: &ObjectKey) -> bool {
-    !key.kind.is_namespace() && !key.kind.is_crd()
+    !key.kind.is_foundation()
 }
 
 fn always_recreates(task: &Task) -> bool {

@@ -1,6 +1,6 @@
 //! An Application that another one deploys.
 
-use bulkhead_api::{Health, HealthState};
+use bulkhead_api::{ApplicationSpec, ComparedTo, Health, HealthState};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -20,8 +20,22 @@ pub(super) fn application(object: &Value) -> Health {
             None => progressing("The app is not Synced yet"),
         };
     }
+    if !describes_spec(object) {
+        return progressing("The app has not compared its latest spec yet");
+    }
     match HealthState::deserialize(&status["health"]["status"]) {
         Ok(state) => Health::new(state, status["health"]["message"].text()),
         Err(_) => progressing("The app has no health yet"),
     }
+}
+
+/// Whether the status is about the sources and the destination that the spec has now.
+fn describes_spec(object: &Value) -> bool {
+    let compared = ComparedTo::deserialize(&object["status"]["sync"]["comparedTo"]);
+    let (Ok(spec), Ok(compared)) = (ApplicationSpec::deserialize(&object["spec"]), compared) else {
+        return true;
+    };
+    let sources =
+        if compared.sources.is_empty() { compared.source.as_slice() } else { &compared.sources };
+    sources == spec.all_sources() && compared.destination.namespace == spec.destination.namespace
 }
