@@ -210,3 +210,32 @@ async fn warns_of_orphans_and_leaves_out_excluded_kinds() -> Result<()> {
     assert!(!site.has(&key).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_restart_after_an_unrelated_commit_does_not_undo_drift() -> Result<()> {
+    let mut site = Site::start("calm").await?;
+    let settings = config_map("settings", "1");
+    let policy = json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}});
+    let app = site.deploy("shop", std::slice::from_ref(&settings), policy).await?;
+    site.admin.patch(&site.object(&settings), &json!({"data": {"key": "edited"}})).await?;
+    app.status(|status| status["sync"]["status"] == "OutOfSync").await?;
+    site.commit("elsewhere", &[])?;
+    site.launch().await?;
+    app.refresh().await?;
+    assert_eq!(site.live(&settings).await?["data"]["key"], "edited");
+    // The edit took the key from Bulkhead, and a commit still removes it.
+    site.roll_out(&app, &[merged(settings.clone(), &json!({"data": {"key": null, "new": "1"}}))])
+        .await?;
+    assert_eq!(site.live(&settings).await?["data"], json!({"new": "1"}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_skipped_manifest_keeps_its_object() -> Result<()> {
+    let site = Site::start("parked").await?;
+    let (parked, base) = (config_map("parked", "1"), config_map("base", "1"));
+    let app = site.deploy("shop", &[parked.clone(), base.clone()], json!({})).await?;
+    site.roll_out(&app, &[annotated(config_map("parked", "2"), "hook", "Skip"), base]).await?;
+    assert_eq!(site.live(&parked).await?["data"]["key"], "1");
+    Ok(())
+}

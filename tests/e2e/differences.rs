@@ -218,3 +218,33 @@ async fn each_tracking_method_marks_and_prunes() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_field_that_an_earlier_manager_also_set_leaves_with_its_manifest() -> Result<()> {
+    let site = Site::start("adopted").await?;
+    let both = merged(config_map("settings", "1"), &json!({"data": {"old": "1"}}));
+    site.admin
+        .create(&in_namespace(merged(both.clone(), &json!({"data": {"theirs": "1"}})), "adopted"))
+        .await?;
+    let app = site.deploy("shop", std::slice::from_ref(&both), json!({})).await?;
+    site.roll_out(&app, &[config_map("settings", "1")]).await?;
+    assert_eq!(site.live(&both).await?["data"], json!({"key": "1", "theirs": "1"}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_strategy_can_change_and_a_rollouts_selector_stays() -> Result<()> {
+    let site = Site::start("unions").await?;
+    let spec = json!({"spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
+    let (web, service) =
+        (deployment("web", "succeed"), Object::new("v1", "Service", "", "web").with(spec));
+    let app = site.deploy("shop", &[web.clone(), service.clone()], json!({})).await?;
+    let selector = json!({"app": "web", "rollouts-pod-template-hash": "abc"});
+    site.admin.patch(&site.object(&service), &json!({"spec": {"selector": selector}})).await?;
+    let recreated = merged(web, &json!({"spec": {"strategy": {"type": "Recreate"}}}));
+    let moved = merged(service, &json!({"spec": {"ports": [{"port": 81}]}}));
+    site.roll_out(&app, &[recreated.clone(), moved.clone()]).await?;
+    assert_eq!(site.live(&recreated).await?["spec"]["strategy"], json!({"type": "Recreate"}));
+    assert_eq!(site.live(&moved).await?["spec"]["selector"], selector);
+    Ok(())
+}

@@ -158,3 +158,52 @@ async fn a_blocked_sync_starts_when_its_window_opens() -> Result<()> {
     assert_eq!(asked.finished().await?["phase"], "Succeeded");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_forged_start_does_not_overrun_a_window() -> Result<()> {
+    let mut site = Site::prepare("overrun").await?;
+    let now = jiff::Timestamp::now().in_tz("UTC")?;
+    let schedule = format!("{} {} * * *", now.minute(), now.hour());
+    let window = json!({"kind": "deny", "schedule": schedule, "duration": "1h", "applications": ["*"], "syncOverrun": true});
+    site.project("overrun", json!({"spec": {"syncWindows": [window]}})).await?;
+    site.launch().await?;
+    let settings = config_map("settings", "1");
+    let revision = site.commit("shop", std::slice::from_ref(&settings))?;
+    let app = site.app("shop", manual()).await?;
+    app.patch(json!({"operation": {"sync": {}}})).await?;
+    app.says("window").await?;
+    let result = json!({"revision": revision, "source": app.get().await?["spec"]["source"]});
+    let earlier = now.timestamp() - jiff::SignedDuration::from_hours(2);
+    app.patch(json!({"status": {"operationState": {"startedAt": earlier, "syncResult": result}}}))
+        .await?;
+    app.refresh().await?;
+    assert!(!site.has(&settings).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn neither_a_dry_run_nor_an_unrelated_commit_runs_a_hook_again() -> Result<()> {
+    let mut site = Site::start("once").await?;
+    let policy = json!({"syncOptions": ["CreateNamespace=true"], "managedNamespaceMetadata": {"labels": {"a": "1"}}, "retry": {"limit": 0}});
+    site.allow_foundations().await?;
+    let manifests =
+        |outcome, value| [hook("migrate", "PreSync", outcome), config_map("settings", value)];
+    let app = site
+        .deploy("shop", &manifests("succeed", "1"), json!({"spec": {"syncPolicy": policy}}))
+        .await?;
+    let log = audit()?;
+    app.sync(json!({"dryRun": true})).await?;
+    app.refresh().await?;
+    assert_eq!(site.writes(&log)?, []);
+
+    site.commit("shop", &manifests("fail", "2"))?;
+    app.refresh().await?;
+    app.condition("SyncError", "migrate").await?;
+    let log = audit()?;
+    site.commit("elsewhere", &[])?;
+    app.refresh().await?;
+    site.launch().await?;
+    app.refresh().await?;
+    assert_eq!(site.writes(&log)?, []);
+    Ok(())
+}

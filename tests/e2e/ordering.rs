@@ -261,3 +261,50 @@ async fn a_cycle_of_dependencies_is_reported() -> Result<()> {
     apps[2].annotate("bulkhead.dev/depends-on", Value::Null).await?;
     apps[0].healthy().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_fix_replaces_a_post_sync_hook_that_never_ends() -> Result<()> {
+    let site = Site::start("smoke").await?;
+    let manifests = |value| [hook("smoke", "PostSync", "hold"), config_map("settings", value)];
+    site.commit("shop", &manifests("broken"))?;
+    let app = site.app("shop", json!({})).await?;
+    app.says("completion of hook").await?;
+    site.commit("shop", &manifests("fixed"))?;
+    app.refresh().await?;
+    site.admin
+        .wait_for(&site.object(&manifests("")[1]), |live| live["data"]["key"] == "fixed")
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_hook_may_delete_what_cannot_be_changed() -> Result<()> {
+    let site = Site::start("clears").await?;
+    let frozen = |value| merged(config_map("frozen", value), &json!({"immutable": true}));
+    let app = site.deploy("shop", &[frozen("1")], json!({})).await?;
+    let revision = site.commit("shop", &[frozen("2"), hook("clear", "PreSync", "hold")])?;
+    app.refresh().await?;
+    app.says("completion of hook").await?;
+    site.admin.delete(&site.object(&frozen("1"))).await?;
+    release(&site, "clear").await?;
+    app.synced_at(&revision).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_wave_waits_for_a_child_whose_spec_it_changed() -> Result<()> {
+    let site = Site::start("nested").await?;
+    site.commit("child", &[config_map("first", "1")])?;
+    site.commit("second", &[deployment("web", "never-ready")])?;
+    let manifests = |path| {
+        [
+            site.app_manifest("child", json!({"spec": {"source": {"path": path}}})),
+            in_wave(config_map("last", path), 1),
+        ]
+    };
+    let app = site.deploy("shop", &manifests("child"), json!({})).await?;
+    let revision = site.commit("shop", &manifests("second"))?;
+    app.refresh().await?;
+    app.says("Application nested/child").await?;
+    release(&site, "web").await?;
+    app.synced_at(&revision).await.map(drop)
+}

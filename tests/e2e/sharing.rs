@@ -135,3 +135,47 @@ async fn a_namespace_or_crd_that_another_app_uses_is_never_deleted() -> Result<(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_move_waits_for_an_app_that_the_commit_breaks_or_has_a_parent_make() -> Result<()> {
+    let site = Site::start("splits").await?;
+    let (moved, a, b) = (config_map("moved", "1"), config_map("a", "1"), config_map("b", "1"));
+    let one = site.deploy("one", &[a.clone(), moved.clone()], json!({})).await?;
+    let two = site.deploy("two", std::slice::from_ref(&b), json!({})).await?;
+    let parent = site.deploy("parent", &[config_map("parent", "1")], json!({})).await?;
+    let uid = site.live(&moved).await?["metadata"]["uid"].take();
+
+    site.repo.write("two/all.yaml", format!("{moved}\n---\nkind: ConfigMap\napiVersion: [\n"))?;
+    site.commit("one", &[a])?;
+    one.refresh().await?;
+    one.says("until splits/two renders").await?;
+    site.roll_out(&two, &[b.clone(), moved.clone()]).await?;
+    one.healthy().await?;
+
+    site.repo.write("three/all.yaml", moved.to_string())?.write("two/all.yaml", b.to_string())?;
+    site.roll_out(&parent, &[site.app_manifest("three", json!({}))]).await?;
+    let live =
+        site.admin.wait_for(&site.object(&moved), |live| owner(live) == "splits_three").await?;
+    assert_eq!(live["metadata"]["uid"], uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_namespace_is_not_pruned_ahead_of_an_approval_inside_it() -> Result<()> {
+    let site = Site::start("approval").await?;
+    site.allow_foundations().await?;
+    let asked = annotated(config_map("asked", "1"), "sync-options", "Prune=confirm,PruneLast=true");
+    let (home, base) = (namespace("approval-home"), config_map("base", "1"));
+    let app = site
+        .deploy(
+            "shop",
+            &[home.clone(), in_namespace(asked, "approval-home"), base.clone()],
+            json!({}),
+        )
+        .await?;
+    site.commit("shop", &[base])?;
+    app.refresh().await?;
+    app.says("confirmation").await?;
+    assert!(site.live(&home).await?["metadata"]["deletionTimestamp"].is_null());
+    Ok(())
+}

@@ -65,21 +65,9 @@ pub(crate) async fn run(
     let admitted = match admitted {
         Ok(admitted) if !is_skipped => admitted,
         outcome => {
-            memory.set_aside();
-            shared.directory.unfollow_all(&slot.id);
-            shared.directory.publish(slot, Known::Outside);
             let was_taken = app.status.controller_namespace == world.settings.control_namespace;
-            return match (
-                outcome.err().filter(|_| !is_skipped && (is_taken || was_taken)),
-                GRACE.checked_sub(inbox.received_at.elapsed()),
-            ) {
-                (Some(_), Some(wait)) if app.status.conditions.is_empty() => {
-                    memory.wake_after(wait);
-                    Ok(())
-                }
-                (Some(why), _) => Box::pin(refuse(shared, slot, &inbox, why)).await,
-                (None, _) => Ok(()),
-            };
+            let why = outcome.err().filter(|_| !is_skipped && (is_taken || was_taken));
+            return Box::pin(set_aside(shared, slot, &inbox, memory, why)).await;
         }
     };
     let occasion = examine::occasion(&inbox, &admitted, &world, memory);
@@ -112,10 +100,8 @@ pub(crate) async fn run(
     let _turn = shared.turns.take(objects.standing.project(), priority).await;
     // What waited for its turn acts on the newest limits, and on no app that is gone.
     if slot.is_outdated(&inbox) || shared.world.current().epoch != objects.world.epoch {
-        return {
-            memory.wake_after(Duration::ZERO);
-            Ok(())
-        };
+        memory.wake_after(Duration::ZERO);
+        return Ok(());
     }
     let pass = Box::new(Pass {
         objects,
@@ -130,6 +116,28 @@ pub(crate) async fn run(
         circumstances: Fingerprint::default(),
     });
     Box::pin(pass.run(slot, occasion)).await
+}
+
+/// Leaves an app alone, and says `why` if it is this installation's to say.
+async fn set_aside(
+    shared: &Shared,
+    slot: &Arc<Slot>,
+    inbox: &Inbox,
+    memory: &mut Memory,
+    why: Option<String>,
+) -> Result<(), ApiError> {
+    memory.set_aside();
+    shared.directory.unfollow_all(&slot.id);
+    shared.directory.publish(slot, Known::Outside);
+    let Some(why) = why else { return Ok(()) };
+    match GRACE
+        .checked_sub(inbox.received_at.elapsed())
+        .filter(|_| inbox.app.status.conditions.is_empty())
+    {
+        Some(wait) => memory.wake_after(wait),
+        None => refuse(shared, slot, inbox, why).await?,
+    }
+    Ok(())
 }
 
 impl Pass<'_> {

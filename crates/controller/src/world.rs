@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use bulkhead_api::names::LOCAL_SERVER;
 use bulkhead_api::{
-    AppProject, Catalog, GroupKind, Settings, StringMap, Time, parse_seconds_or_duration,
+    AppProject, Catalog, GroupKind, Settings, StringMap, parse_seconds_or_duration,
 };
-use bulkhead_cluster::{Client, Cluster, Followed, Mirror, Named, Resource, Scope};
+use bulkhead_cluster::{
+    Client, Cluster, Followed, Mirror, Named, Namespace, NamespaceMeta, Resource, Scope,
+};
 use bulkhead_health::Assessor;
 use bulkhead_ignore::{GlobalRules, ResourceFilter};
 use bulkhead_plan::{Tracking, support};
 use bulkhead_policy::Tenancy;
 use bulkhead_source::{ProjectRepositories, Sources};
-use serde::Deserialize;
 use tokio::sync::watch;
 
 use crate::directory::Directory;
@@ -54,19 +55,6 @@ pub(crate) struct Timing {
     pub jitter: Duration,
     /// Zero means no limit.
     pub sync_timeout: Duration,
-}
-
-#[derive(PartialEq, Deserialize)]
-struct Namespace {
-    metadata: NamespaceMeta,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NamespaceMeta {
-    #[serde(default)]
-    labels: StringMap,
-    deletion_timestamp: Option<Time>,
 }
 
 struct Inputs {

@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bulkhead_api::names::DEFAULT_PROJECT;
-use bulkhead_api::{AppProject, Settings, StringMap, Time};
-use bulkhead_cluster::{Cluster, Followed, Mirror, Resource, Scope, follow_settings};
+use bulkhead_api::{AppProject, Settings};
+use bulkhead_cluster::{
+    Cluster, Followed, Mirror, Namespace, NamespaceMeta, Resource, Scope, follow_settings,
+};
 use bulkhead_policy::Tenancy;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -39,19 +40,6 @@ pub async fn run(
 ) {
     let work = async { Operator::start(cluster, &control_namespace).await.work(first_pass).await };
     shutdown.run_until_cancelled(work).await;
-}
-
-#[derive(PartialEq, Deserialize)]
-struct Namespace {
-    metadata: NamespaceMeta,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NamespaceMeta {
-    #[serde(default)]
-    labels: StringMap,
-    deletion_timestamp: Option<Time>,
 }
 
 type Namespaces<'a> = BTreeMap<&'a str, &'a NamespaceMeta>;
