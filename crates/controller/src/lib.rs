@@ -38,7 +38,7 @@ use crate::survey::Surveys;
 use crate::world::World;
 
 /// How many apps talk to the API server at once, and how many may while some of those are stuck.
-const TURNS: (usize, usize) = (16, 64);
+const TURNS: (usize, usize) = (8, 64);
 /// How many requests one app makes at once.
 const REQUESTS_PER_APP: usize = 8;
 

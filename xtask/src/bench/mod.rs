@@ -72,6 +72,7 @@ pub async fn run(mut options: Options) -> Result<()> {
     let workload = Workload::commit(git.repo("fleet")?, options.apps.into(), options.workload)?;
     eprintln!("Applying {} apps with the bare client", options.apps);
     let bare_seconds = bare_client(&workload).await?;
+    eprintln!("That took {bare_seconds:.1} s");
     let tool = Tool::of(workload.layout)?;
     let mut renders = None;
     if let Some(tool) = &tool {

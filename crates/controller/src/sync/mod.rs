@@ -106,6 +106,7 @@ impl Pass<'_> {
             self.memory.attempt = LastAttempt::of(&state, goal, self.circumstances);
         }
         self.objects.learned.lock().checked = Default::default();
+        self.memory.begun = None;
         end(&mut self.draft, state);
     }
 
