@@ -19,7 +19,7 @@ impl Authority {
     pub(crate) fn new() -> Result<Self> {
         let mut params = subject("sandbox-ca", &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, new_key()?)?))
     }
 
     pub(crate) fn certificate(&self) -> String {
@@ -58,7 +58,7 @@ impl Authority {
     }
 
     fn sign(&self, params: &CertificateParams) -> Result<Credential> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.0)?.pem();
         Ok(Credential { certificate, key: key.serialize_pem() })
     }
@@ -70,4 +70,9 @@ fn subject(name: &str, hosts: &[&str]) -> Result<CertificateParams> {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)
+}
+
+/// The API server verifies a client's certificate at every request, and is quick only with P-256.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
