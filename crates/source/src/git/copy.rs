@@ -50,6 +50,8 @@ pub(super) struct LocalCopy {
     store: Arc<gix_odb::Store>,
     folders: Arc<FolderCache>,
     commits: Mutex<LruCache<ObjectId, Commit>>,
+    /// Held while a commit is read. After a fetch, all the apps of a repository want the same one.
+    pub reading: tokio::sync::Mutex<()>,
     directory: TempDir,
 }
 
@@ -71,6 +73,7 @@ impl LocalCopy {
             store: Arc::new(store),
             folders,
             commits: Mutex::new(LruCache::new(64)),
+            reading: tokio::sync::Mutex::new(()),
             directory,
         })
     }

@@ -234,10 +234,14 @@ async fn commit_in(
     named: Named,
 ) -> Result<Option<Located>, SourceError> {
     let (Named::Ref(id) | Named::Id(id), reader) = (named, copy.clone());
-    let commit = match copy.known_commit(id) {
-        None => blocking(move || reader.commit(id)).await?,
-        known => known,
-    };
+    let mut commit = copy.known_commit(id);
+    if commit.is_none() {
+        let _reading = copy.reading.lock().await;
+        commit = match copy.known_commit(id) {
+            None => blocking(move || reader.commit(id)).await?,
+            known => known,
+        };
+    }
     Ok(commit.map(|commit| Located { mirror: mirror.clone(), copy, commit, named }))
 }
 
