@@ -9,13 +9,13 @@ use bulkhead_plan::Desired;
 use bulkhead_plan::operation::{Versions, is_running};
 use bulkhead_plan::report::condition;
 use bulkhead_policy::Admitted;
-use bulkhead_source::Freshness;
+use bulkhead_source::{Freshness, Sources};
 
 use crate::directory::{Inbox, Standing};
 use crate::target::Loader;
 use crate::worker::{CompiledRules, Memory};
 use crate::world::World;
-use crate::{Shared, deletion, dependencies};
+use crate::{deletion, dependencies};
 
 /// Why the sources are looked at.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +62,7 @@ pub(crate) fn occasion(
 
 /// Brings `memory` up to date, and returns what the other apps are to know.
 pub(crate) async fn examine(
-    shared: &Shared,
+    sources: &Sources,
     world: &World,
     inbox: &Inbox,
     admitted: Admitted,
@@ -77,7 +77,7 @@ pub(crate) async fn examine(
     if let Some(occasion) = occasion {
         forget_for(occasion, memory, world);
         if !is_leaving || deletion::has_hooks_to_run(app) {
-            let loader = Loader { shared, world, admitted: &admitted };
+            let loader = Loader { sources, world, admitted: &admitted };
             seen = Some((load(&loader, inbox, occasion, memory).await, Instant::now()));
         }
     }
@@ -188,7 +188,7 @@ async fn load(
             // The commit that does not render was still seen.
             let is_resolved = !error.is_transient();
             let seen = if is_resolved {
-                loader.shared.sources.resolve(loader.admitted, Freshness::Cached).await.ok()
+                loader.sources.resolve(loader.admitted, Freshness::Cached).await.ok()
             } else {
                 None
             };

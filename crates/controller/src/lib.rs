@@ -39,8 +39,6 @@ use crate::world::World;
 
 /// How many apps talk to the API server at once, and how many may while some of those are stuck.
 const TURNS: (usize, usize) = (8, 64);
-/// The same for apps whose sources are read or rendered.
-const RENDERS: (usize, usize) = (32, 128);
 /// How many requests one app makes at once.
 const REQUESTS_PER_APP: usize = 8;
 
@@ -54,8 +52,6 @@ struct Shared {
     events: Events,
     surveys: Surveys,
     turns: Turns,
-    /// An app that renders holds open its repository's files, so not all may at once.
-    renders: Turns,
 }
 
 /// Runs until the future is dropped, which is safe at any moment.
@@ -71,7 +67,6 @@ pub async fn run(cluster: Cluster, settings: Followed<Settings>, sources: Source
         sources,
         surveys: Surveys::default(),
         turns,
-        renders: Turns::new(RENDERS.0, RENDERS.1),
     });
     let follow_sources = async {
         loop {

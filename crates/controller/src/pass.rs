@@ -72,7 +72,8 @@ pub(crate) async fn run(
     };
     let occasion = examine::occasion(&inbox, &admitted, &world, memory);
     let standing = Arc::new(
-        Box::pin(examine::examine(shared, &world, &inbox, admitted, occasion, memory)).await,
+        Box::pin(examine::examine(&shared.sources, &world, &inbox, admitted, occasion, memory))
+            .await,
     );
     let last_epoch =
         memory.standing.replace((standing.clone(), world.epoch)).map(|(_, epoch)| epoch);

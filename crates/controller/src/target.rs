@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use bulkhead_fair::Priority;
 use bulkhead_plan::operation::Versions;
 use bulkhead_plan::{Desired, Input, ManifestError, Surroundings};
 use bulkhead_policy::{Admitted, Refusal};
 use bulkhead_source::{
-    ContentKey, Freshness, Manifest, RenderRequest, SourceError, parse_manifests,
+    ContentKey, Freshness, Manifest, RenderRequest, SourceError, Sources, parse_manifests,
 };
 
-use crate::Shared;
 use crate::world::{Rulebook, World};
 
 const INLINE: &str = "operation.sync.manifests";
@@ -52,7 +50,7 @@ pub(crate) struct Target {
 
 /// Loads targets for one app.
 pub(crate) struct Loader<'a> {
-    pub shared: &'a Shared,
+    pub sources: &'a Sources,
     pub world: &'a World,
     pub admitted: &'a Admitted,
 }
@@ -68,19 +66,17 @@ impl Loader<'_> {
         hard: bool,
     ) -> Result<Target, TargetError> {
         let admitted = self.admitted.with_sources(&versions.pinned_sources())?;
-        let revisions = self.shared.sources.resolve(&admitted, freshness).await?;
+        let revisions = self.sources.resolve(&admitted, freshness).await?;
         versions.revisions =
             revisions.iter().map(|revision| revision.as_str().to_owned()).collect();
-        let _turn = self.shared.renders.take(admitted.project().name(), Priority::Normal).await;
         let request = RenderRequest { admitted: &admitted, catalog: &self.world.catalog, hard };
         if let Some(earlier) =
             earlier.filter(|earlier| !hard && earlier.content.is_some() && self.fits(earlier))
-            && Box::pin(self.shared.sources.content_key(&request, &revisions)).await?
-                == earlier.content
+            && self.sources.content_key(&request, &revisions).await? == earlier.content
         {
             return Ok(Target { versions, ..earlier.clone() });
         }
-        let rendered = Box::pin(self.shared.sources.render(&request, &revisions)).await?;
+        let rendered = self.sources.render(&request, &revisions).await?;
         let source_types = rendered
             .source_types
             .iter()

@@ -124,7 +124,7 @@ impl Objects {
     }
 
     pub fn loader(&self) -> Loader<'_> {
-        Loader { shared: &self.shared, world: &self.world, admitted: self.admitted() }
+        Loader { sources: &self.shared.sources, world: &self.world, admitted: self.admitted() }
     }
 
     pub fn tracking(&self) -> &Tracking {
