@@ -1,5 +1,6 @@
 //! The command line.
 
+mod heap;
 mod install;
 mod render;
 mod run;

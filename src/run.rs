@@ -61,7 +61,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .init();
-    use_one_heap();
+    crate::heap::return_memory_at_once();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) =
@@ -75,16 +75,6 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
     });
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     outcome
-}
-
-/// glibc gives threads heaps of their own, and what one frees the others cannot use.
-#[expect(unsafe_code, reason = "a C function that takes two numbers")]
-fn use_one_heap() {
-    // SAFETY: it touches no memory of ours, and no other thread runs yet.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {

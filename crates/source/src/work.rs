@@ -201,11 +201,9 @@ impl<'a> Work<'a> {
         work: impl FnOnce(Deadline) -> T + Send + 'static,
     ) -> T {
         let turn = self.sources.reads.take(self.admitted.project().name(), Priority::Normal).await;
-        blocking(move || {
-            let _turn = turn;
-            work(Deadline::start())
-        })
-        .await
+        // The turn ends once the thread is free again, or the next one would start another thread.
+        let (done, _turn) = blocking(move || (work(Deadline::start()), turn)).await;
+        done
     }
 }
 

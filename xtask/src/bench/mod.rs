@@ -118,6 +118,8 @@ async fn prepare(options: &Options, workload: &Workload) -> Result<ControlPlane>
     let plane = ControlPlane::start()?;
     let admin = &plane.admin().client;
     platform::install(admin, options.crds.as_deref()).await?;
+    // For 5 s after a CRD is established, the API server delays each creation of its kind by 2 s.
+    let crds_settled = tokio::time::sleep(Duration::from_secs(6));
     for tenant in workload.tenants() {
         tenant::admit(admin, &tenant, workload.repo.url()).await?;
     }
@@ -129,6 +131,7 @@ async fn prepare(options: &Options, workload: &Workload) -> Result<ControlPlane>
         }
     }
     apply_all(admin, &apps).await?;
+    crds_settled.await;
     Ok(plane)
 }
 
