@@ -189,7 +189,14 @@ impl Site {
     }
 }
 
+/// `BULKHEAD_TEST_CRDS` names a folder of others, such as Argo CD's, to test under.
 async fn install_crds(admin: &Client) -> Result<()> {
+    if let Some(folder) = std::env::var_os("BULKHEAD_TEST_CRDS") {
+        for file in std::fs::read_dir(folder)? {
+            admin.apply(&std::fs::read_to_string(file?.path())?).await?;
+        }
+        return Ok(());
+    }
     let output = Command::new(BINARY).args(["install", "render", "--crds-only"]).output()?;
     admin.apply(&String::from_utf8(output.stdout)?).await?;
     Ok(())

@@ -39,6 +39,8 @@ use crate::world::World;
 
 /// How many apps talk to the API server at once, and how many may while some of those are stuck.
 const TURNS: (usize, usize) = (8, 64);
+/// The same for apps that look at a new commit. One commit can wake thousands.
+const HINTS: (usize, usize) = (32, 256);
 /// How many requests one app makes at once.
 const REQUESTS_PER_APP: usize = 8;
 
@@ -52,6 +54,7 @@ struct Shared {
     events: Events,
     surveys: Surveys,
     turns: Turns,
+    hints: Turns,
 }
 
 /// Runs until the future is dropped, which is safe at any moment.
@@ -67,6 +70,7 @@ pub async fn run(cluster: Cluster, settings: Followed<Settings>, sources: Source
         sources,
         surveys: Surveys::default(),
         turns,
+        hints: Turns::new(HINTS.0, HINTS.1),
     });
     let follow_sources = async {
         loop {

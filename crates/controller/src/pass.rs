@@ -71,10 +71,17 @@ pub(crate) async fn run(
         }
     };
     let occasion = examine::occasion(&inbox, &admitted, &world, memory);
+    let place = match occasion {
+        Some(Occasion::Hint) if inbox.source_moved => {
+            Some(shared.hints.take(admitted.project().name(), Priority::Normal).await)
+        }
+        _ => None,
+    };
     let standing = Arc::new(
         Box::pin(examine::examine(&shared.sources, &world, &inbox, admitted, occasion, memory))
             .await,
     );
+    drop(place);
     let last_epoch =
         memory.standing.replace((standing.clone(), world.epoch)).map(|(_, epoch)| epoch);
     shared.directory.publish(slot, Known::Admitted(standing.clone()));
