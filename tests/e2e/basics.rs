@@ -189,12 +189,11 @@ async fn skip_reconcile_leaves_the_app_alone() -> Result<()> {
 
 #[tokio::test]
 async fn warns_of_orphans_and_leaves_out_excluded_kinds() -> Result<()> {
-    let site = Site::prepare("orphans").await?;
+    let mut site = Site::prepare("orphans").await?;
     site.configure(json!({"resource.exclusions": "- apiGroups: ['']\n  kinds: [Secret]\n"}))
         .await?;
     let orphans = json!({"warn": true, "ignore": [{"kind": "ConfigMap", "name": "known-*"}]});
     site.project("orphans", json!({"spec": {"orphanedResources": orphans}})).await?;
-    let mut site = site;
     site.launch().await?;
     for name in ["stray", "known-one"] {
         site.admin.apply_object(&in_namespace(config_map(name, "1"), "orphans")).await?;

@@ -48,13 +48,12 @@ async fn no_managed_object_is_touched_under_the_controllers_name() -> Result<()>
 
 #[tokio::test]
 async fn a_denied_object_stops_the_whole_sync_until_the_project_allows_it() -> Result<()> {
-    let site = Site::prepare("denied").await?;
+    let mut site = Site::prepare("denied").await?;
     site.project(
         "denied",
         json!({"spec": {"namespaceResourceBlacklist": [{"group": "", "kind": "Secret"}]}}),
     )
     .await?;
-    let mut site = site;
     site.launch().await?;
     let (first, old) = (config_map("first", "1"), config_map("old", "1"));
     let app = site.deploy("shop", std::slice::from_ref(&old), json!({})).await?;
@@ -121,13 +120,12 @@ async fn a_forged_status_or_tracking_id_deletes_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn a_role_cannot_grant_what_the_project_denies() -> Result<()> {
-    let site = Site::prepare("grants").await?;
+    let mut site = Site::prepare("grants").await?;
     site.project(
         "grants",
         json!({"spec": {"namespaceResourceBlacklist": [{"group": "", "kind": "ResourceQuota"}]}}),
     )
     .await?;
-    let mut site = site;
     site.launch().await?;
     let rbac = |kind, fields| {
         Object::new("rbac.authorization.k8s.io/v1", kind, "grants", "wide").with(fields)

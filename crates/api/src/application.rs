@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::shape::shapes;
 use crate::{
-    ApplicationSource, ApplicationStatus, Meta, NameValue, Operation, SourceHydrator, StringMap,
+    ApplicationSource, ApplicationStatus, Meta, NameValue, ObjectKey, Operation, SourceHydrator,
+    StringMap,
 };
 
 shapes! {
@@ -171,6 +172,11 @@ impl ApplicationSpec {
         automated.filter(|automated| automated.enabled != Some(false))
     }
 
+    /// `syncPolicy.managedNamespaceMetadata`.
+    pub fn namespace_metadata(&self) -> Option<&NamespaceMetadata> {
+        self.sync_policy.as_ref()?.managed_namespace_metadata.as_ref()
+    }
+
     /// The entries of `syncPolicy.syncOptions`.
     pub fn sync_options(&self) -> &[String] {
         self.sync_policy.as_ref().map_or(&[], |policy| &policy.sync_options)
@@ -194,6 +200,11 @@ impl AppId {
         } else {
             format!("{}_{}", self.namespace, self.name)
         }
+    }
+
+    /// Whether `key` is this Application itself.
+    pub fn is(&self, key: &ObjectKey) -> bool {
+        key.kind.is_application() && key.namespace == self.namespace && key.name == self.name
     }
 
     /// The inverse of [`AppId::instance_name`]. Neither part can hold an underscore.

@@ -87,7 +87,7 @@ impl Comparison<'_> {
     fn recall(&self, object: &DesiredObject) -> Option<Found> {
         let (objects, key) = (self.objects, &object.key);
         if object.directives.is_hook() {
-            return Some((objects.live(key).filter(|live| objects.owns(live)), State::Hook));
+            return Some((objects.own(key), State::Hook));
         }
         if let Err(refusal) = objects.admitted().permits(key) {
             return Some((None, State::Denied(refusal.to_string())));
@@ -121,7 +121,7 @@ impl Comparison<'_> {
         found: Option<Finding>,
     ) -> Option<Found> {
         let taken = match self.objects.claim(&object.key, &live) {
-            Claim::Taken(why) if !may_be_shared(&object.key) => {
+            Claim::Taken(why) if !object.key.kind.is_foundation() => {
                 return Some((None, State::Taken(why)));
             }
             Claim::Taken(why) => Some(why),
@@ -155,10 +155,7 @@ impl Comparison<'_> {
             }
         }
         answer.unwrap_or_else(|failure| {
-            (
-                self.objects.live(&object.key).filter(|live| self.objects.owns(live)),
-                State::Unknown(failure.to_string()),
-            )
+            (self.objects.own(&object.key), State::Unknown(failure.to_string()))
         })
     }
 
@@ -226,11 +223,11 @@ impl Comparison<'_> {
                 let is_lasting_drift = finding == Finding::Differs
                     && objects.learned.lock().keeps_drift
                     && objects.owns(&fetched.live);
-                let fetched =
-                    match ownership::reclaim(object, &predicted).filter(|_| is_lasting_drift) {
-                        Some(patch) => objects.amend(key, &fetched, patch).await?,
-                        None => fetched,
-                    };
+                let claim = is_lasting_drift.then(|| ownership::reclaim(object, &predicted));
+                let fetched = match claim.flatten() {
+                    Some(patch) => objects.amend(key, &fetched, patch).await?,
+                    None => fetched,
+                };
                 Ok((finding, owns_all, fetched.live, fetched.is_current))
             }
             // A 403 may pass with no change to either side, so it is not remembered.
@@ -302,10 +299,6 @@ impl Comparison<'_> {
             _ => Ok(()),
         }
     }
-}
-
-fn may_be_shared(key: &ObjectKey) -> bool {
-    key.kind.is_foundation()
 }
 
 /// A shared object is compared without its marks, so that verdict must not serve once it is free.

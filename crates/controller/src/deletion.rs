@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bulkhead_api::names::finalizer::{POST_DELETE, PRE_DELETE, RESOURCES};
-use bulkhead_api::{Application, HookType, Time};
+use bulkhead_api::{AppId, Application, HookType, Time};
 use bulkhead_cluster::ApiError;
 use bulkhead_plan::hook::Run;
 use bulkhead_plan::operation::{TERMINATED, is_approved};
@@ -229,7 +229,8 @@ impl Pass<'_> {
         }
         let is_foundation = |item: &Item| item.key.kind.is_foundation();
         items.retain(|item| {
-            is_deleted_with(self.app, item, options) && !(keeps_foundations && is_foundation(item))
+            is_deleted_with(objects.app(), item, options)
+                && !(keeps_foundations && is_foundation(item))
         });
         if let Some(item) = items
             .iter()
@@ -276,11 +277,8 @@ impl Pass<'_> {
     }
 }
 
-fn is_deleted_with(app: &Application, item: &Item, options: Options) -> bool {
-    let is_itself = item.key.kind.is_application()
-        && item.key.namespace == app.metadata.namespace
-        && item.key.name == app.metadata.name;
-    !is_itself
+fn is_deleted_with(app: &AppId, item: &Item, options: Options) -> bool {
+    !app.is(&item.key)
         && item.options(options).delete() != Guard::Forbid
         && !item.directives().runs_at(HookType::PostDelete)
 }

@@ -156,11 +156,8 @@ pub(crate) async fn orphans(objects: &Objects, since: Option<Instant>) -> Option
             }
             owner => *owner == Owner::Foreign,
         };
-        let is_itself = key.kind.is_application()
-            && key.namespace == objects.app().namespace
-            && key.name == objects.app().name;
         !is_managed
-            && !is_itself
+            && !objects.app().is(key)
             && !objects.admitted().ignores_orphan(key)
             && directory.declarers(key).is_empty()
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bulkhead_api::names::annotation;
 use bulkhead_api::{
     Application, HookType, Initiator, Operation, OperationState, Phase, Retry, SelectedResource,
-    SyncOperation, SyncResult, SyncState,
+    SyncOperation, SyncState,
 };
 use jiff::Timestamp;
 
@@ -67,8 +67,7 @@ pub enum Decision {
 /// Stands for everything that a sync aims at. A commit that changes none of it starts none.
 pub fn goal(app: &Application, desired: &Desired) -> Fingerprint {
     let prunes = app.spec.automated().is_some_and(|automated| automated.prune);
-    let namespace =
-        app.spec.sync_policy.as_ref().and_then(|policy| policy.managed_namespace_metadata.as_ref());
+    let namespace = app.spec.namespace_metadata();
     let namespace = namespace.map(|metadata| (&metadata.labels, &metadata.annotations));
     Fingerprint::of(&(desired.fingerprint, prunes, app.spec.sync_options(), namespace))
 }
@@ -80,9 +79,7 @@ pub fn is_on(app: &Application) -> bool {
 
 /// Whether `managedNamespaceMetadata` is otherwise than at the last sync.
 pub fn namespace_differs(app: &Application) -> bool {
-    let Some(wanted) =
-        app.spec.sync_policy.as_ref().and_then(|policy| policy.managed_namespace_metadata.as_ref())
-    else {
+    let Some(wanted) = app.spec.namespace_metadata() else {
         return false;
     };
     let result = app.status.operation_state.as_ref().and_then(|state| state.sync_result.as_ref());
@@ -161,24 +158,16 @@ impl Attempt {
 /// what says so. Rendering those versions again gives a new process its [`Attempt`].
 pub fn last_known(app: &Application) -> Option<(Versions, Option<&OperationState>)> {
     let status = &app.status;
-    let of = |revision: &String, revisions: &Vec<String>, source: &Option<_>, sources: &Vec<_>| {
-        let (revision, revisions, source, sources) =
-            (revision.clone(), revisions.clone(), source.clone(), sources.clone());
-        Versions::of_result(&SyncResult {
-            revision,
-            revisions,
-            source,
-            sources,
-            ..SyncResult::default()
-        })
-    };
     let compared = status.sync.compared_to.as_ref();
     if compared.is_some_and(|compared| compared.destination != app.spec.destination) {
         return None;
     }
     if let Some(compared) = compared.filter(|_| status.sync.status == SyncState::Synced) {
         return Some((
-            of(&status.sync.revision, &status.sync.revisions, &compared.source, &compared.sources),
+            Versions::of_fields(
+                (&status.sync.revision, &status.sync.revisions),
+                (&compared.source, &compared.sources),
+            ),
             None,
         ));
     }
@@ -189,10 +178,15 @@ pub fn last_known(app: &Application) -> Option<(Versions, Option<&OperationState
     let of_last =
         last.and_then(|state| Some((Versions::of_result(state.sync_result.as_ref()?), last)));
     of_last.or_else(|| {
-        status
-            .history
-            .last()
-            .map(|last| (of(&last.revision, &last.revisions, &last.source, &last.sources), None))
+        status.history.last().map(|last| {
+            (
+                Versions::of_fields(
+                    (&last.revision, &last.revisions),
+                    (&last.source, &last.sources),
+                ),
+                None,
+            )
+        })
     })
 }
 

@@ -56,18 +56,22 @@ impl Versions {
 
     /// What a sync used.
     pub fn of_result(result: &SyncResult) -> Self {
-        if result.sources.is_empty() {
+        Self::of_fields((&result.revision, &result.revisions), (&result.source, &result.sources))
+    }
+
+    /// The inverse of [`Self::revision_fields`] and [`Self::source_fields`].
+    pub fn of_fields(
+        (revision, revisions): (&str, &[String]),
+        (source, sources): (&Option<ApplicationSource>, &[ApplicationSource]),
+    ) -> Self {
+        if sources.is_empty() {
             Self {
-                sources: result.source.iter().cloned().collect(),
-                revisions: vec![result.revision.clone()],
+                sources: source.iter().cloned().collect(),
+                revisions: vec![revision.into()],
                 is_list: false,
             }
         } else {
-            Self {
-                sources: result.sources.clone(),
-                revisions: result.revisions.clone(),
-                is_list: true,
-            }
+            Self { sources: sources.to_vec(), revisions: revisions.to_vec(), is_list: true }
         }
     }
 

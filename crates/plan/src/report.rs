@@ -74,9 +74,8 @@ pub fn health_state(app: &AppId, items: &[Item]) -> HealthState {
     let of_item = |item: &Item| {
         let status = item.live.as_ref()?.health.as_ref()?.status;
         // An app that manages itself would never recover from its own bad health.
-        let is_itself = item.key.namespace == app.namespace && item.key.name == app.name;
         let says_nothing =
-            is_itself || matches!(status, HealthState::Missing | HealthState::Unknown);
+            app.is(&item.key) || matches!(status, HealthState::Missing | HealthState::Unknown);
         (!(item.key.kind.is_application() && says_nothing)).then_some(status)
     };
     counted().filter_map(of_item).max().unwrap_or(HealthState::Healthy)

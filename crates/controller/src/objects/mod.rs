@@ -196,6 +196,11 @@ impl Objects {
         if let Presence::Present(live) = self.presence(key) { Some(live) } else { None }
     }
 
+    /// Like [`Self::live`], if the object is the app's.
+    pub fn own(&self, key: &ObjectKey) -> Option<Arc<Live>> {
+        self.live(key).filter(|live| self.owns(live))
+    }
+
     /// Reads an object in `version`, or in the watched version if that is empty.
     pub async fn fetch(&self, key: &ObjectKey, version: &str) -> Result<Option<Fetched>, Failure> {
         match self.get(key, version).await? {

@@ -130,12 +130,7 @@ impl Pass<'_> {
         match progress {
             Progress::Succeeded => {
                 if let Some(result) = state.sync_result.as_mut().filter(|_| !is_dry) {
-                    result.managed_namespace_metadata = self
-                        .app
-                        .spec
-                        .sync_policy
-                        .as_ref()
-                        .and_then(|policy| policy.managed_namespace_metadata.clone());
+                    result.managed_namespace_metadata = self.app.spec.namespace_metadata().cloned();
                 }
                 operation::finish(
                     state,

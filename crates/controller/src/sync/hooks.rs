@@ -42,7 +42,7 @@ pub(crate) async fn delete_hooks(objects: &Objects, keys: &[ObjectKey]) {
     const TRIES: usize = 3;
     for key in keys {
         for _ in 0..TRIES {
-            let Some(live) = objects.live(key).filter(|live| objects.owns(live)) else { break };
+            let Some(live) = objects.own(key) else { break };
             match objects.remove(key, &live, Propagation::Foreground, Options::default()).await {
                 Err(Failure::Stale) => continue,
                 Err(failure) => {

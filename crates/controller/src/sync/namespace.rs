@@ -14,12 +14,7 @@ impl Pass<'_> {
         options: Options,
     ) -> Option<DesiredObject> {
         let name = self.objects.admitted().namespace();
-        let metadata = self
-            .app
-            .spec
-            .sync_policy
-            .as_ref()
-            .and_then(|policy| policy.managed_namespace_metadata.as_ref());
+        let metadata = self.app.spec.namespace_metadata();
         let is_needed =
             metadata.is_some() || !self.objects.shared.world.current().has_namespace(name);
         (options.create_namespace()
@@ -42,12 +37,7 @@ impl Pass<'_> {
         let is_known =
             objects.shared.world.current().has_namespace(&key.name) || objects.live(key).is_some();
         let fetched = if is_known { objects.fetch(key, "").await } else { Ok(None) };
-        let has_metadata = self
-            .app
-            .spec
-            .sync_policy
-            .as_ref()
-            .is_some_and(|policy| policy.managed_namespace_metadata.is_some());
+        let has_metadata = self.app.spec.namespace_metadata().is_some();
         match fetched.map(|fetched| fetched.map(|fetched| fetched.live)) {
             Err(failure) => item(None, State::Unknown(failure.to_string())),
             Ok(None) => item(None, State::Missing),
